@@ -1,0 +1,102 @@
+//! What happened to one item, whatever the source, and the rules that order such changes. No I/O.
+
+mod json;
+mod number;
+mod position;
+mod time;
+mod value;
+pub mod versions;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+pub use number::Number;
+pub use position::Position;
+pub use time::Time;
+pub use value::{Item, SetKind, Text, Value};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Op {
+    /// The item is known not to have existed before.
+    Insert,
+    /// The item now has this image. Without an old image nothing is known of its past.
+    Modify,
+    Remove,
+    /// A removal by DynamoDB's time to live.
+    Expire,
+}
+
+impl Op {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Remove | Self::Expire)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub op: Op,
+    pub key: Item,
+    pub position: Position,
+    /// Present exactly when the change does not remove the item.
+    pub new: Option<Item>,
+    pub old: Option<Item>,
+    pub record: Record,
+}
+
+impl Change {
+    /// Orders changes that have a time and nothing else, so that a duplicate meets its twin.
+    pub fn content_position(
+        time: Time,
+        key: &Item,
+        new: Option<&Item>,
+        old: Option<&Item>,
+    ) -> Position {
+        let mut content = Vec::new();
+        for image in [Some(key), new, old] {
+            if let Some(image) = image {
+                image.write_dynamodb_json(&mut content);
+            }
+            content.push(b'\n');
+        }
+        Position::hashed(time, &short_hash(&content, 16))
+    }
+}
+
+/// Where a change came from, kept so that it can be named in a message or set aside whole.
+#[derive(Debug, Clone, Default)]
+pub struct Record {
+    /// The file, shard or invocation.
+    pub origin: Arc<str>,
+    /// Counts from 1 within the origin.
+    pub number: u64,
+    /// The DynamoDB table, where the record names it.
+    pub source_table: Option<Arc<str>>,
+    /// The record as one JSON value that `replay` reads. Empty if it never was JSON.
+    pub json: Bytes,
+    /// Attribute paths that already hold their keyed hash, in records that we wrote ourselves.
+    pub hashed: Vec<String>,
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, record {}", self.origin, self.number)
+    }
+}
+
+/// A record that cannot be applied. The reason names attributes, never their values.
+#[derive(Debug, Clone)]
+pub struct Rejected {
+    pub record: Record,
+    pub reason: String,
+}
+
+/// One record of a source, understood or not.
+pub type Entry = Result<Change, Rejected>;
+
+/// The first `bytes` bytes of a SHA-256, in hexadecimal. Stored, so it must never change.
+pub fn short_hash(content: &[u8], bytes: usize) -> String {
+    hex::encode(&Sha256::digest(content)[..bytes])
+}

@@ -1,0 +1,109 @@
+//! Where a change stands among the changes of its key.
+
+use std::fmt;
+
+use super::Time;
+
+/// `<time>|<class>|<tie-break>`, in ASCII without `;`, which sorts the same in Rust and in SQL.
+/// It is stored in tables; docs/format.md lists its forms.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(String);
+
+impl Position {
+    /// What follows the time in the positions of a version that the user wrote.
+    pub const ADOPTED: &str = "|0|";
+    /// The start and end of such a version that covers no instant: below any other of that time.
+    pub const ADOPTED_EMPTY: [&str; 2] = ["|-|0", "|-|1"];
+
+    /// A stream record or a log row. `None` unless `sequence` is a whole number of at most 999 digits.
+    pub fn sequenced(time: Time, sequence: &str) -> Option<Self> {
+        let digits = sequence.trim_start_matches('0');
+        let is_number = !sequence.is_empty()
+            && digits.len() < 1_000
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
+        is_number.then(|| Self(format!("{time}|1|{:03}:{digits}", digits.len())))
+    }
+
+    pub(super) fn hashed(time: Time, hash: &str) -> Self {
+        Self(format!("{time}|1|h:{hash}"))
+    }
+
+    /// A row of a snapshot or an export. Streams round their times down to the second, so a copy
+    /// stands at the start of its second, below every stream record of that second.
+    pub fn copied(exact: Time, run: Time) -> Self {
+        Self(format!("{}|0|{exact}|{run}", exact.start_of_second()))
+    }
+
+    /// This position dated by an attribute. Changes of one date keep their order.
+    pub fn backdated(&self, time: Time) -> Self {
+        Self(format!("{time}|1|e:{self}"))
+    }
+
+    /// Reads the text of a position.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (time, rest) = text.split_at_checked(Time::WIDTH)?;
+        let is_plain = rest.starts_with('|')
+            && rest.len() < 2_000
+            && rest.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b';');
+        (is_plain && Time::parse(time)?.to_string() == time).then(|| Self(text.to_owned()))
+    }
+
+    /// The time in the text of a position.
+    pub fn time_of(text: &str) -> Option<Time> {
+        Time::parse(text.get(..Time::WIDTH)?)
+    }
+
+    pub fn time(&self) -> Time {
+        Self::time_of(&self.0).unwrap_or(Time::EPOCH)
+    }
+
+    /// Whether the tie-break is a hash of the change's content.
+    pub fn is_hashed(&self) -> bool {
+        self.0[Time::WIDTH..].starts_with("|1|h:")
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_sort_by_time_then_class_then_number() {
+        let second = Time::parse("2024-01-01T00:00:05Z").unwrap();
+        let sequenced = |time, sequence: &str| Position::sequenced(time, sequence).unwrap();
+        let sorted = [
+            sequenced(second.plus_micros(-1), "999"),
+            Position::copied(second, Time::MAX),
+            Position::copied(second.plus_micros(900_000), Time::EPOCH),
+            Position::copied(second.plus_micros(900_000), Time::MAX),
+            sequenced(second, "0"),
+            sequenced(second, "0009"),
+            sequenced(second, "10"),
+            sequenced(second, &"9".repeat(40)),
+            sequenced(second.plus_micros(1), "1"),
+        ];
+        assert!(sorted.is_sorted_by(|a, b| a < b));
+        assert!(
+            sorted
+                .iter()
+                .all(|position| Position::parse(position.as_str()).as_ref() == Some(position))
+        );
+    }
+
+    #[test]
+    fn the_stored_text_is_stable() {
+        let position = Position::sequenced(Time::EPOCH, "00111").unwrap();
+        assert_eq!(position.as_str(), "1970-01-01 00:00:00.000000|1|003:111");
+        assert_eq!(Position::sequenced(Time::EPOCH, "1a"), None);
+    }
+}

@@ -1,0 +1,172 @@
+//! Instants in UTC, to the microsecond, as Iceberg stores them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+/// An instant in the years 1 to 9999, so that its text has one width and sorts by time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(i64);
+
+impl Time {
+    pub const EPOCH: Self = Self(0);
+    pub const MIN: Self = Self(-62_135_596_800 * MICROS_PER_SECOND);
+    pub const MAX: Self = Self(253_402_300_800 * MICROS_PER_SECOND - 1);
+    /// The length of a time's text.
+    pub const WIDTH: usize = 26;
+
+    pub fn now() -> Self {
+        Self(Utc::now().timestamp_micros())
+    }
+
+    pub fn from_micros(micros: i64) -> Option<Self> {
+        (Self::MIN.0..=Self::MAX.0).contains(&micros).then_some(Self(micros))
+    }
+
+    pub fn micros(self) -> i64 {
+        self.0
+    }
+
+    pub fn plus_micros(self, micros: i64) -> Self {
+        Self(self.0.saturating_add(micros).clamp(Self::MIN.0, Self::MAX.0))
+    }
+
+    pub fn minus(self, duration: std::time::Duration) -> Self {
+        self.plus_micros(-i64::try_from(duration.as_micros()).unwrap_or(i64::MAX))
+    }
+
+    pub fn start_of_second(self) -> Self {
+        Self(self.0 - self.0.rem_euclid(MICROS_PER_SECOND))
+    }
+
+    /// Reads ISO 8601: a date, or a date and time, in UTC unless it has an offset.
+    /// Digits past the microsecond are cut off.
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_with_offset(text).map(|(time, _)| time)
+    }
+
+    /// As [`Time::parse`], with the text's offset from UTC in seconds.
+    pub fn parse_with_offset(text: &str) -> Option<(Self, i32)> {
+        let date = Self::parse_date(text.get(..10)?)?;
+        let (local, offset) = match text[10..].strip_prefix(['T', 't', ' ']) {
+            Some(clock) => {
+                let (clock, zone) = NaiveTime::parse_and_remainder(clock, "%H:%M:%S%.f")
+                    .or_else(|_| NaiveTime::parse_and_remainder(clock, "%H:%M"))
+                    .ok()
+                    // A leap second has no microsecond of its own.
+                    .filter(|(clock, _)| chrono::Timelike::nanosecond(clock) < 1_000_000_000)?;
+                (date.and_time(clock), zone_offset(zone.trim_start())?)
+            }
+            None if text.len() == 10 => (date.and_time(NaiveTime::MIN), 0),
+            None => return None,
+        };
+        let time = Self::from_micros(
+            local.and_utc().timestamp_micros() - i64::from(offset) * MICROS_PER_SECOND,
+        )?;
+        Some((time, offset))
+    }
+
+    /// Reads `YYYY-MM-DD` and nothing looser.
+    pub fn parse_date(text: &str) -> Option<NaiveDate> {
+        let &[a, b, c, d, b'-', e, f, b'-', g, h] = text.as_bytes() else {
+            return None;
+        };
+        if ![a, b, c, d, e, f, g, h].iter().all(u8::is_ascii_digit) {
+            return None;
+        }
+        let year = text[..4].parse().ok().filter(|year| *year > 0)?;
+        NaiveDate::from_ymd_opt(year, text[5..7].parse().ok()?, text[8..].parse().ok()?)
+    }
+
+    pub fn to_utc(self) -> NaiveDateTime {
+        DateTime::from_timestamp_micros(self.0).unwrap_or_default().naive_utc()
+    }
+}
+
+fn zone_offset(zone: &str) -> Option<i32> {
+    if matches!(zone, "" | "Z" | "z" | "UTC") {
+        return Some(0);
+    }
+    let mut parsed = chrono::format::Parsed::new();
+    chrono::format::parse(&mut parsed, zone, chrono::format::StrftimeItems::new("%#z")).ok()?;
+    parsed.offset()
+}
+
+/// `2024-01-01 00:00:05.000000`: also SQL's spelling of a timestamp.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let micros = self.0.rem_euclid(MICROS_PER_SECOND);
+        write!(f, "{}.{micros:06}", self.start_of_second().to_utc())
+    }
+}
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text.trim()).ok_or_else(|| {
+            format!("{text:?} is not a time; write it as 2024-03-01 or 2024-03-01T09:30:00Z")
+        })
+    }
+}
+
+impl serde::Serialize for Time {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Time {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn iso_spellings_of_one_instant_agree() {
+        for text in [
+            "2024-03-01",
+            "2024-03-01T00:00Z",
+            "2024-03-01 00:00:00 UTC",
+            "2024-03-01T01:00:00+01:00",
+            "2024-02-29T19:00:00.0000009-0500",
+            "2024-03-01 02:00:00+02",
+        ] {
+            assert_eq!(
+                Time::parse(text).unwrap().to_string(),
+                "2024-03-01 00:00:00.000000",
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn ambiguous_or_impossible_text_is_no_time() {
+        for text in [
+            "01/02/2024",
+            "24-1-1",
+            "2024-02-30",
+            "2024-03-01x",
+            "2016-12-31T23:59:60Z",
+            "0000-01-01",
+            "2024-03-0é",
+            "2024-03-01T00:00:00 CET",
+        ] {
+            assert_eq!(Time::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn text_has_one_width_over_the_whole_range() {
+        assert_eq!(Time::MIN.to_string(), "0001-01-01 00:00:00.000000");
+        assert_eq!(Time::MAX.to_string(), "9999-12-31 23:59:59.999999");
+        assert_eq!(Time::EPOCH.plus_micros(-1).to_string(), "1969-12-31 23:59:59.999999");
+    }
+}

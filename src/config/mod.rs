@@ -1,0 +1,107 @@
+//! Checked settings, from flags, variables and `dynaberg.toml`. No I/O.
+
+mod history;
+mod location;
+mod options;
+mod partition;
+mod table_name;
+mod target;
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::Deserialize;
+
+pub use history::{Conventions, End};
+pub use location::Location;
+pub use options::Options;
+pub use partition::{MAX_PARTITIONS, Partition, Transform};
+pub use table_name::TableName;
+pub use target::{Mode, OnDelete, Pattern, SchemaPolicy, Target};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    /// Commit to Iceberg in this process: on local disk, or on S3 with Glue
+    Native,
+    /// Stage Parquet on S3 and run one MERGE in Athena
+    Athena,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Delivery {
+    /// Each invocation merges its own batch
+    #[default]
+    Direct,
+    /// Invocations write to the change log, and one committer merges it
+    Buffered,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub engine: EngineKind,
+    pub warehouse: Warehouse,
+    pub workgroup: String,
+    pub batch_size: usize,
+    pub delivery: Delivery,
+    /// Whether applied changes stay in the change log.
+    pub keep_log: bool,
+    /// How long Iceberg snapshots stay readable.
+    pub retention: Duration,
+    pub tombstone_lifetime: Duration,
+    /// Never empty.
+    pub targets: Vec<Target>,
+}
+
+/// The folder that holds everything dynaberg writes. Its layout is part of the stored format.
+#[derive(Debug, Clone)]
+pub struct Warehouse(pub Location);
+
+impl Warehouse {
+    pub fn table(&self, name: &TableName) -> Location {
+        self.0.join(&format!("{}.db/{}", name.database(), name.table()))
+    }
+
+    /// Outside every table's own folder, where VACUUM would take it for orphans.
+    fn private(&self, area: &str) -> Location {
+        self.0.join("_dynaberg").join(area)
+    }
+
+    pub fn staging(&self) -> Location {
+        self.private("staging")
+    }
+
+    pub fn query_results(&self) -> Location {
+        self.private("results")
+    }
+
+    pub fn checkpoints(&self) -> Location {
+        self.private("checkpoints")
+    }
+
+    pub fn dead_letters(&self, table: &TableName) -> Location {
+        self.private("dead-letters").join(&table.to_string())
+    }
+
+    /// Logged changes that wait for the committer.
+    pub fn pending_log(&self, table: &TableName) -> Location {
+        self.private("pending").join(&table.to_string())
+    }
+
+    pub fn kept_log(&self, table: &TableName) -> Location {
+        self.private("log").join(&table.to_string())
+    }
+}
+
+macro_rules! deserialize_by_parsing {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+deserialize_by_parsing!(Location, Partition, TableName);

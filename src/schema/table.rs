@@ -1,0 +1,275 @@
+//! A table that dynaberg keeps: its columns, which of them are ours, and what its comments record.
+//! Everything here is the stored format, which docs/format.md describes.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Column, ColumnType};
+use crate::change::{Time, short_hash};
+use crate::config::{Conventions, Mode, TableName};
+use crate::error::{Error, Result};
+
+pub const PREFIX: &str = "_cdc_";
+/// The position of the row's newest change. Its comment holds the [`Format`].
+pub const POSITION: &str = "_cdc_position";
+/// Values that have no column or do not fit theirs, as DynamoDB JSON by attribute name.
+pub const RESCUED: &str = "_cdc_rescued";
+/// Mirrors that flag deletes: whether the item is gone.
+pub const DELETED: &str = "_cdc_deleted";
+/// Histories: a hash of the tracked attributes in [`RESCUED`], so that SQL can compare them.
+pub const RESCUED_HASH: &str = "_cdc_rescued_hash";
+/// Histories: the fields of a `versions::Version`. The comment of the first holds the conventions.
+pub const START: &str = "_cdc_start";
+pub const END: &str = "_cdc_end";
+pub const CLOSED_BY: &str = "_cdc_closed_by";
+pub const OPENS: &str = "_cdc_opens";
+/// Positions joined by [`REPEATS_SEPARATOR`], or NULL for none.
+pub const REPEATS: &str = "_cdc_repeats";
+pub const REPEATS_SEPARATOR: &str = ";";
+/// Batches: NULL for a put, else the `versions::Closure` of a removal.
+pub const GONE: &str = "_cdc_gone";
+/// Tombstones: when the row was written, which decides when it is forgotten.
+pub const WRITTEN_AT: &str = "_cdc_written_at";
+
+const FORMAT_VERSION: u32 = 1;
+/// Glue's limit.
+const MAX_COMMENT_LENGTH: usize = 255;
+
+/// The columns whose change makes a version.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Tracking {
+    #[default]
+    All,
+    Only(BTreeSet<String>),
+    Except(BTreeSet<String>),
+}
+
+impl Tracking {
+    pub fn includes(&self, column: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(columns) => columns.contains(column),
+            Self::Except(columns) => !columns.contains(column),
+        }
+    }
+
+    /// The set in few enough characters for a comment.
+    pub fn summary(&self) -> String {
+        let (word, columns) = match self {
+            Self::All => return "all".to_owned(),
+            Self::Only(columns) => ("only", columns.iter().join(",")),
+            Self::Except(columns) => ("except", columns.iter().join(",")),
+        };
+        if columns.len() <= 40 {
+            format!("{word} {columns}")
+        } else {
+            format!("{word} #{}", short_hash(columns.as_bytes(), 8))
+        }
+    }
+}
+
+/// What every writer of a table must agree on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Format {
+    #[serde(rename = "dynaberg")]
+    version: u32,
+    pub mode: Mode,
+    /// Column names, sorted.
+    pub key: Vec<String>,
+    /// A [`Tracking::summary`].
+    pub track: String,
+    /// The stamp of the last whole snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Time>,
+}
+
+impl Format {
+    pub fn new(mode: Mode, key: impl IntoIterator<Item = String>, tracking: &Tracking) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            mode,
+            key: key.into_iter().sorted().collect(),
+            track: tracking.summary(),
+            snapshot: None,
+        }
+    }
+
+    /// The format that these columns record, or `None` in a table that we have not adopted.
+    pub fn recorded_in(columns: &[Column]) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            dynaberg: u32,
+        }
+        let Some(comment) = comment_of(columns, POSITION) else {
+            return Ok(None);
+        };
+        let Versioned { dynaberg: version } = parse_comment(POSITION, comment)?;
+        if version != FORMAT_VERSION {
+            return Err(Error::usage(format!(
+                "the table has format {version}, and this dynaberg knows format {FORMAT_VERSION}"
+            ))
+            .next("upgrade dynaberg"));
+        }
+        parse_comment(POSITION, comment).map(Some)
+    }
+
+    /// The [`POSITION`] column with this format as its comment.
+    pub fn column(&self) -> Result<Column> {
+        // A later snapshot must find room for its stamp.
+        commented(POSITION, &Self { snapshot: Some(Time::MAX), ..self.clone() })?;
+        commented(POSITION, self)
+    }
+}
+
+fn comment_of<'a>(columns: &'a [Column], name: &str) -> Option<&'a str> {
+    columns
+        .iter()
+        .find(|column| column.name == name)?
+        .comment
+        .as_deref()
+        .filter(|comment| !comment.is_empty())
+}
+
+fn parse_comment<'a, T: Deserialize<'a>>(name: &str, comment: &'a str) -> Result<T> {
+    serde_json::from_str(comment).map_err(|error| {
+        Error::usage(format!("the comment of column {name} is not as dynaberg wrote it: {error}"))
+            .next("restore the comment; docs/format.md describes it")
+    })
+}
+
+fn commented(name: &str, content: &impl Serialize) -> Result<Column> {
+    let comment = serde_json::to_string(content).map_err(Error::failed)?;
+    if comment.len() > MAX_COMMENT_LENGTH {
+        return Err(Error::usage(format!(
+            "{comment} is over the {MAX_COMMENT_LENGTH} characters that a column comment holds"
+        ))
+        .next("give the columns in it shorter names, with rename or history"));
+    }
+    Ok(Column { comment: Some(comment), ..Column::new(name, ColumnType::String) })
+}
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub name: TableName,
+    /// Every column, in the table's order, with names in lower case.
+    pub columns: Vec<Column>,
+    pub format: Format,
+    /// Present exactly in a history.
+    pub history: Option<Conventions>,
+    /// The writer's own setting, checked against the format. Readers leave it at its default.
+    pub tracking: Tracking,
+}
+
+impl Table {
+    /// `None` if dynaberg has not adopted the table.
+    pub fn recognize(name: &TableName, columns: Vec<Column>) -> Result<Option<Self>> {
+        let Some(format) = Format::recorded_in(&columns).map_err(|error| error.at(name))? else {
+            return Ok(None);
+        };
+        let history = match (format.mode, comment_of(&columns, START)) {
+            (Mode::Upsert, _) => None,
+            (Mode::Scd2, None) => Some(Conventions::default()),
+            (Mode::Scd2, Some(comment)) => {
+                Some(parse_comment(START, comment).map_err(|error| error.at(name))?)
+            }
+        };
+        if let Some(missing) =
+            format.key.iter().find(|key| !columns.iter().any(|column| column.name == **key))
+        {
+            return Err(Error::usage(format!("{name} has lost its key column {missing}"))
+                .next("restore the column, or write to a new table"));
+        }
+        Ok(Some(Self { name: name.clone(), columns, format, history, tracking: Tracking::All }))
+    }
+
+    /// The columns that dynaberg needs in a table of this format.
+    pub fn own_columns(
+        format: &Format,
+        history: Option<&Conventions>,
+        flags_deletes: bool,
+    ) -> Result<Vec<Column>> {
+        let text = |name| Column::new(name, ColumnType::String);
+        let mut columns = Vec::new();
+        if let Some(history) = history {
+            let kind = |name| {
+                if name == &history.active { ColumnType::Boolean } else { ColumnType::Timestamp }
+            };
+            columns.extend(history.column_names().map(|name| Column::new(name, kind(name))));
+            columns.extend([
+                commented(START, history)?,
+                text(END),
+                text(CLOSED_BY),
+                Column::new(OPENS, ColumnType::Boolean),
+                text(REPEATS),
+                text(RESCUED_HASH),
+            ]);
+        }
+        columns.extend(flags_deletes.then(|| Column::new(DELETED, ColumnType::Boolean)));
+        columns.extend([text(RESCUED), format.column()?]);
+        Ok(columns)
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// In the order of [`Format::key`].
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.format.key.iter().filter_map(|name| self.column(name))
+    }
+
+    pub fn is_key(&self, name: &str) -> bool {
+        self.format.key.iter().any(|key| key == name)
+    }
+
+    /// The columns that hold attributes, the key among them.
+    pub fn data_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| {
+            !column.name.starts_with(PREFIX)
+                && !self.history.iter().flat_map(Conventions::column_names).contains(&column.name)
+        })
+    }
+
+    /// The columns whose values a row takes from its change as they are, the key among them.
+    pub fn image_columns(&self) -> impl Iterator<Item = &Column> {
+        let load_time = self.history.as_ref().and_then(|history| history.load_time.as_deref());
+        self.data_columns().chain(
+            [RESCUED, RESCUED_HASH, DELETED]
+                .into_iter()
+                .chain(load_time)
+                .filter_map(|name| self.column(name)),
+        )
+    }
+
+    /// The image columns that are compared, NULL-safely, to tell a repeat from a new version.
+    pub fn tracked_columns(&self) -> impl Iterator<Item = &Column> {
+        self.data_columns()
+            .filter(|column| !self.is_key(&column.name) && self.tracking.includes(&column.name))
+            .chain(self.column(RESCUED_HASH))
+    }
+
+    /// The columns of a batch for this table: the image, then [`POSITION`], [`GONE`] and [`OPENS`].
+    pub fn batch_columns(&self) -> Vec<Column> {
+        let control = [
+            (POSITION, ColumnType::String),
+            (GONE, ColumnType::String),
+            (OPENS, ColumnType::Boolean),
+        ];
+        self.image_columns()
+            .cloned()
+            .chain(control.map(|(name, kind)| Column::new(name, kind)))
+            .collect()
+    }
+
+    /// The columns of a mirror's companion table.
+    pub fn tombstone_columns(&self) -> Vec<Column> {
+        let key = self.key_columns().map(|column| Column::new(&column.name, column.kind.clone()));
+        key.chain([
+            Column::new(POSITION, ColumnType::String),
+            Column::new(WRITTEN_AT, ColumnType::Timestamp),
+        ])
+        .collect()
+    }
+}

@@ -1,0 +1,1 @@
+//! Bytes or AWS calls to changes.

@@ -1,0 +1,101 @@
+//! Files on local disk or S3, behind one set of calls, and the AWS clients.
+
+pub mod aws;
+pub mod local;
+mod s3;
+
+use std::io::Read;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::change::Time;
+use crate::config::Location;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct Store {
+    pub aws: aws::Aws,
+}
+
+#[derive(Debug, Clone)]
+pub struct Object {
+    pub location: Location,
+    pub size: u64,
+    pub modified: Time,
+}
+
+impl Store {
+    /// Writes a whole file: it appears at once, and survives a power cut when this returns.
+    pub async fn put(&self, location: &Location, content: Bytes) -> Result<()> {
+        match location {
+            Location::Local(path) => {
+                local::on_thread(path, move |path| local::put(path, &content)).await
+            }
+            Location::S3 { bucket, key } => {
+                s3::put(self.aws.s3().await, bucket, key, content).await
+            }
+        }
+        .map_err(|error| error.at(location))
+    }
+
+    /// `None` if there is no such file.
+    pub async fn get(&self, location: &Location) -> Result<Option<Bytes>> {
+        self.fetch(location, None).await
+    }
+
+    /// A file that must exist, or a part of it.
+    pub async fn require(&self, location: &Location, range: Option<Range<u64>>) -> Result<Bytes> {
+        self.fetch(location, range).await?.ok_or_else(|| missing(location))
+    }
+
+    async fn fetch(&self, location: &Location, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        match location {
+            Location::Local(path) => local::on_thread(path, |path| local::get(path, range)).await,
+            Location::S3 { bucket, key } => s3::get(self.aws.s3().await, bucket, key, range).await,
+        }
+        .map_err(|error| error.at(location))
+    }
+
+    /// Streams a file. The reader blocks, so use it off the async threads.
+    pub async fn open(&self, location: &Location) -> Result<Box<dyn Read + Send>> {
+        match location {
+            Location::Local(path) => local::on_thread(path, local::open).await,
+            Location::S3 { bucket, key } => s3::open(self.aws.s3().await, bucket, key).await,
+        }
+        .map_err(|error| error.at(location))?
+        .ok_or_else(|| missing(location))
+    }
+
+    /// The file at this location, or all files below it, by name. Empty if there is neither.
+    pub async fn list(&self, location: &Location) -> Result<Vec<Object>> {
+        let mut objects = match location {
+            Location::Local(path) => local::on_thread(path, local::list).await,
+            Location::S3 { bucket, key } => s3::list(self.aws.s3().await, bucket, key).await,
+        }
+        .map_err(|error| error.at(location))?;
+        objects.sort_by(|a, b| a.location.cmp(&b.location));
+        Ok(objects)
+    }
+
+    /// Files that are already gone are no error.
+    pub async fn delete(&self, locations: &[Location]) -> Result<()> {
+        let mut keys_by_bucket = std::collections::BTreeMap::<&str, Vec<&str>>::new();
+        for location in locations {
+            match location {
+                Location::Local(path) => local::on_thread(path, local::delete)
+                    .await
+                    .map_err(|error| error.at(location))?,
+                Location::S3 { bucket, key } => keys_by_bucket.entry(bucket).or_default().push(key),
+            }
+        }
+        for (bucket, keys) in keys_by_bucket {
+            s3::delete(self.aws.s3().await, bucket, &keys).await?;
+        }
+        Ok(())
+    }
+}
+
+fn missing(location: &Location) -> Error {
+    Error::failed(format!("{location}: no such file"))
+}

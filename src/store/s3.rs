@@ -1,0 +1,124 @@
+//! Objects on S3.
+
+use std::io::Read;
+use std::ops::Range;
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::primitives::ByteStream;
+use aws_sdk_s3::types::{Delete, ObjectIdentifier};
+use bytes::Bytes;
+use itertools::Itertools;
+use tokio_util::io::SyncIoBridge;
+
+use super::Object;
+use super::aws::call_error;
+use crate::change::Time;
+use crate::config::Location;
+use crate::error::{Error, ErrorKind, Result};
+
+const MAX_KEYS_PER_DELETE: usize = 1_000;
+
+pub async fn put(s3: &Client, bucket: &str, key: &str, content: Bytes) -> Result<()> {
+    s3.put_object()
+        .bucket(bucket)
+        .key(key)
+        .body(content.into())
+        .send()
+        .await
+        .map_err(|error| call_error("s3:PutObject", error))?;
+    Ok(())
+}
+
+async fn body(
+    s3: &Client,
+    bucket: &str,
+    key: &str,
+    range: Option<Range<u64>>,
+) -> Result<Option<ByteStream>> {
+    let range = range.map(|range| format!("bytes={}-{}", range.start, range.end.saturating_sub(1)));
+    match s3.get_object().bucket(bucket).key(key).set_range(range).send().await {
+        Ok(object) => Ok(Some(object.body)),
+        Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => {
+            Ok(None)
+        }
+        Err(error) => Err(call_error("s3:GetObject", error)),
+    }
+}
+
+pub async fn get(
+    s3: &Client,
+    bucket: &str,
+    key: &str,
+    range: Option<Range<u64>>,
+) -> Result<Option<Bytes>> {
+    let Some(body) = body(s3, bucket, key, range).await? else {
+        return Ok(None);
+    };
+    let content = body.collect().await.map_err(|error| {
+        Error::new(ErrorKind::Unavailable, format!("the download broke off: {error}"))
+    })?;
+    Ok(Some(content.into_bytes()))
+}
+
+pub async fn open(s3: &Client, bucket: &str, key: &str) -> Result<Option<Box<dyn Read + Send>>> {
+    Ok(body(s3, bucket, key, None)
+        .await?
+        .map(|body| Box::new(SyncIoBridge::new(Box::pin(body.into_async_read()))) as _))
+}
+
+pub async fn list(s3: &Client, bucket: &str, key: &str) -> Result<Vec<Object>> {
+    let mut pages = s3.list_objects_v2().bucket(bucket).prefix(key).into_paginator().send();
+    let mut objects = Vec::new();
+    while let Some(page) = pages.next().await {
+        for object in page.map_err(|error| call_error("s3:ListBucket", error))?.contents() {
+            let found = object.key().unwrap_or_default();
+            // The prefix `orders` also finds `orders_old/`, and consoles leave keys that stand for folders.
+            let is_inside = key.is_empty()
+                || found
+                    .strip_prefix(key)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+            if is_inside && !found.ends_with('/') {
+                let millis = object.last_modified().and_then(|time| time.to_millis().ok());
+                objects.push(Object {
+                    location: Location::S3 { bucket: bucket.to_owned(), key: found.to_owned() },
+                    size: object.size().unwrap_or_default().unsigned_abs(),
+                    // An object of unknown age is never taken for an old one.
+                    modified: millis
+                        .and_then(|millis| Time::from_micros(millis.saturating_mul(1_000)))
+                        .unwrap_or_else(Time::now),
+                });
+            }
+        }
+    }
+    Ok(objects)
+}
+
+pub async fn delete(s3: &Client, bucket: &str, keys: &[&str]) -> Result<()> {
+    for keys in keys.chunks(MAX_KEYS_PER_DELETE) {
+        let objects = keys
+            .iter()
+            .map(|key| ObjectIdentifier::builder().key(*key).build())
+            .try_collect()
+            .map_err(Error::failed)?;
+        let request = Delete::builder()
+            .set_objects(Some(objects))
+            .quiet(true)
+            .build()
+            .map_err(Error::failed)?;
+        let reply = s3
+            .delete_objects()
+            .bucket(bucket)
+            .delete(request)
+            .send()
+            .await
+            .map_err(|error| call_error("s3:DeleteObject", error))?;
+        if let Some(refused) = reply.errors().first() {
+            let (key, code) =
+                (refused.key().unwrap_or_default(), refused.code().unwrap_or_default());
+            return Err(Error::failed(format!(
+                "s3://{bucket}/{key}: s3:DeleteObject failed: {code}"
+            )));
+        }
+    }
+    Ok(())
+}
