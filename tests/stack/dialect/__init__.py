@@ -1,0 +1,1 @@
+"""Athena's SQL: what it accepts, and what that means for Trino. No I/O."""

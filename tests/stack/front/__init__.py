@@ -1,0 +1,1 @@
+"""One endpoint that answers as Athena, and passes the other services to moto."""

@@ -1,0 +1,76 @@
+"""Sends each request to its service, by way of any fault that is due."""
+
+import hashlib
+import time
+import traceback
+
+from front import glue, moto_app, s3, streams
+from front.actions import Calls, iam_action
+from front.athena import Athena
+from front.control import Control
+from front.faults import CALL_EFFECTS, Faults
+from front.trino import Trino
+from front.wire import AwsError, Reply, Request, json_reply
+from trino_setup import ACCESS_KEY
+
+
+class Router:
+    def __init__(self, trino: Trino) -> None:
+        self._faults = Faults()
+        self._calls = Calls()
+        self._athena = Athena(trino, self._faults)
+        self._control = Control(trino, self._athena, self._faults, self._calls)
+
+    def __call__(self, request: Request) -> Reply | None:
+        try:
+            if request.path.startswith("/_stack/"):
+                return self._control.handle(request)
+            return self._with_faults(request)
+        except AwsError as error:
+            return error.reply(request)
+        except Exception as error:
+            traceback.print_exc()
+            # Not a 500, which SDKs would retry and so hide.
+            return AwsError("TestStackError", repr(error)).reply(request)
+
+    def _with_faults(self, request: Request) -> Reply | None:
+        action = iam_action(request)
+        self._calls.count(request.key, action)
+        fault = self._faults.take(request, action, CALL_EFFECTS)
+        if fault is None:
+            return self._serve(request)
+        match fault.effect:
+            case "error":
+                raise fault.call_error()
+            case "swallow":
+                return _bare_success(request)
+            case "empty_page":
+                page = {"Records": [], "NextShardIterator": request.json["ShardIterator"]}
+                return json_reply(request, page)
+            case "delay":
+                time.sleep(fault.seconds)
+        reply = self._serve(request)
+        return None if fault.effect == "lose_reply" else reply
+
+    def _serve(self, request: Request) -> Reply:
+        try:
+            if request.service == "athena":
+                return self._athena.handle(request)
+            if request.service == "glue":
+                return glue.handle(request)
+            if request.service == "dynamodb":
+                return streams.handle(request)
+        except AwsError as error:
+            return error.reply(request)
+        if request.service == "s3" and request.key == ACCESS_KEY:
+            return s3.shortcut(request) or moto_app.forward(request)
+        return moto_app.forward(request)
+
+
+def _bare_success(request: Request) -> Reply:
+    if request.service != "s3":
+        return json_reply(request, {})
+    if "delete" in request.query:
+        return Reply(body=b"<DeleteResult></DeleteResult>")
+    etag = hashlib.md5(request.body, usedforsecurity=False).hexdigest()
+    return Reply(204 if request.method == "DELETE" else 200, {"etag": f'"{etag}"'})
