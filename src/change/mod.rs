@@ -78,6 +78,8 @@ pub struct Record {
     pub json: Bytes,
     /// Attribute paths that already hold their keyed hash, in records that we wrote ourselves.
     pub hashed: Vec<String>,
+    /// The source has no types, so its text may spell numbers, booleans and times.
+    pub untyped: bool,
 }
 
 impl fmt::Display for Record {
