@@ -1,6 +1,7 @@
 //! The seam between what dynaberg decides and what stores it.
 
 pub mod athena;
+mod glue;
 pub mod native;
 
 use std::sync::Arc;

@@ -1,0 +1,144 @@
+//! The calls to the Glue Data Catalog that both engines make.
+
+use std::cmp::Reverse;
+
+use aws_sdk_glue::error::ProvideErrorMetadata;
+use aws_sdk_glue::types::{DatabaseInput, Table as GlueTable};
+
+use crate::config::TableName;
+use crate::error::{Error, Result};
+use crate::store::aws::{Aws, call_error};
+
+/// Enough to see what the last few commits did to the catalog entry.
+const VERSIONS_KEPT: usize = 10;
+const MAX_VERSIONS_PER_DELETE: usize = 100;
+
+fn is_not_found(error: &impl ProvideErrorMetadata) -> bool {
+    error.code() == Some("EntityNotFoundException")
+}
+
+/// `None` if the table or its database is missing.
+pub async fn table(aws: &Aws, name: &TableName) -> Result<Option<GlueTable>> {
+    let request = aws.glue().await.get_table().database_name(name.database()).name(name.table());
+    match request.send().await {
+        Ok(reply) => Ok(reply.table),
+        Err(error) if is_not_found(&error) => Ok(None),
+        Err(error) => Err(call_error("glue:GetTable", error).at(name)),
+    }
+}
+
+/// As [`table`], and refuses a table of any other format.
+pub async fn iceberg_table(aws: &Aws, name: &TableName) -> Result<Option<GlueTable>> {
+    match table(aws, name).await? {
+        Some(table) if !is_iceberg(&table) => {
+            Err(Error::usage(format!("{name} exists and is not an Iceberg table"))
+                .next("choose another name with --table"))
+        }
+        found => Ok(found),
+    }
+}
+
+pub fn parameter<'a>(table: &'a GlueTable, key: &str) -> Option<&'a str> {
+    table.parameters()?.get(key).map(String::as_str)
+}
+
+fn is_iceberg(table: &GlueTable) -> bool {
+    parameter(table, "table_type").is_some_and(|kind| kind.eq_ignore_ascii_case("iceberg"))
+}
+
+/// Looks first, so that a role which may not create databases can use one that exists.
+pub async fn ensure_database(aws: &Aws, database: &str) -> Result<()> {
+    let glue = aws.glue().await;
+    match glue.get_database().name(database).send().await {
+        Ok(_) => return Ok(()),
+        Err(error) if is_not_found(&error) => {}
+        Err(error) => return Err(call_error("glue:GetDatabase", error).at(database)),
+    }
+    let input = DatabaseInput::builder().name(database).build().map_err(Error::failed)?;
+    match glue.create_database().database_input(input).send().await {
+        Err(error) if error.code() != Some("AlreadyExistsException") => {
+            Err(call_error("glue:CreateDatabase", error).at(database))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The Iceberg tables of a database or of all, sorted, less those that no [`TableName`] can name.
+pub async fn iceberg_tables(aws: &Aws, database: Option<&str>) -> Result<Vec<TableName>> {
+    let databases = match database {
+        Some(database) => vec![database.to_owned()],
+        None => {
+            let pages = aws.glue().await.get_databases().into_paginator().send().try_collect();
+            let pages = pages.await.map_err(|error| call_error("glue:GetDatabases", error))?;
+            pages.into_iter().flat_map(|page| page.database_list).map(|found| found.name).collect()
+        }
+    };
+    let mut names = Vec::new();
+    for database in databases {
+        let tables = tables_starting_with(aws, &database, "").await?;
+        let name = |table: &GlueTable| format!("{database}.{}", table.name()).parse().ok();
+        names.extend(tables.iter().filter(|table| is_iceberg(table)).filter_map(name));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Tables of any format. A missing database has none.
+pub async fn tables_starting_with(
+    aws: &Aws,
+    database: &str,
+    prefix: &str,
+) -> Result<Vec<GlueTable>> {
+    let pattern = (!prefix.is_empty()).then(|| format!("{prefix}.*"));
+    let request = aws.glue().await.get_tables().database_name(database).set_expression(pattern);
+    match request.into_paginator().send().try_collect().await {
+        Ok(pages) => Ok(pages
+            .into_iter()
+            .flat_map(|page| page.table_list.unwrap_or_default())
+            .filter(|table| table.name().starts_with(prefix))
+            .collect()),
+        Err(error) if is_not_found(&error) => Ok(Vec::new()),
+        Err(error) => Err(call_error("glue:GetTables", error).at(database)),
+    }
+}
+
+/// Removes the catalog entry and no file. A missing table is no error.
+pub async fn delete_table(aws: &Aws, name: &TableName) -> Result<()> {
+    let request = aws.glue().await.delete_table().database_name(name.database()).name(name.table());
+    match request.send().await {
+        Err(error) if !is_not_found(&error) => Err(call_error("glue:DeleteTable", error).at(name)),
+        _ => Ok(()),
+    }
+}
+
+/// Glue archives a version at each commit and refuses commits past its quota of 100,000.
+pub async fn delete_old_versions(aws: &Aws, name: &TableName) -> Result<()> {
+    let glue = aws.glue().await;
+    let request = glue.get_table_versions().database_name(name.database()).table_name(name.table());
+    let mut pages = request.into_paginator().send();
+    let mut versions: Vec<u64> = Vec::new();
+    while let Some(page) = pages.next().await {
+        let page = page.map_err(|error| call_error("glue:GetTableVersions", error).at(name))?;
+        let ids = page.table_versions().iter().filter_map(|version| version.version_id());
+        versions.extend(ids.filter_map(|id| id.parse::<u64>().ok()));
+    }
+    versions.sort_unstable_by_key(|version| Reverse(*version));
+    for old in versions.get(VERSIONS_KEPT..).unwrap_or_default().chunks(MAX_VERSIONS_PER_DELETE) {
+        let reply = glue
+            .batch_delete_table_version()
+            .database_name(name.database())
+            .table_name(name.table())
+            .set_version_ids(Some(old.iter().map(u64::to_string).collect()))
+            .send()
+            .await
+            .map_err(|error| call_error("glue:BatchDeleteTableVersion", error).at(name))?;
+        // Another run of maintenance may have deleted some of them.
+        let mut codes =
+            reply.errors().iter().filter_map(|error| error.error_detail()?.error_code());
+        if let Some(code) = codes.find(|code| !code.ends_with("NotFoundException")) {
+            let cause = format!("glue:BatchDeleteTableVersion failed: {code}");
+            return Err(Error::failed(cause).at(name));
+        }
+    }
+    Ok(())
+}
