@@ -31,6 +31,8 @@ TUNING = {
     "task.max-writer-count": "1",
     "task.scale-writers.enabled": "false",
     "scale-writers": "false",
+    "redistribute-writes": "false",
+    "task.info-update-interval": "10s",
     "query.max-hash-partition-count": "1",
     "query.min-hash-partition-count": "1",
     "query.execution-policy": "all-at-once",
@@ -97,7 +99,8 @@ def prepare(install: Path, folder: Path, port: int, endpoint: str) -> list[str]:
     }
     etc = folder / "etc"
     _write(etc / "config.properties", server | TUNING)
-    _write(etc / "log.properties", dict.fromkeys(("io", "org", "com", "Bootstrap"), "WARN"))
+    levels = dict.fromkeys(("io", "com", "Bootstrap"), "WARN") | {"org": "ERROR"}
+    _write(etc / "log.properties", levels)
     _write(etc / "catalog" / "awsdatacatalog.properties", hive | aws)
     _write(etc / "catalog" / "iceberg.properties", iceberg | aws)
     return [

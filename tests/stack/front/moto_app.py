@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections import defaultdict
 from contextlib import nullcontext
 from threading import RLock
 from urllib.parse import unquote
@@ -15,7 +14,8 @@ from front.wire import Reply, Request
 ACCOUNT = "123456789012"
 
 # moto's models are not thread-safe: conditional writes and sequence numbers would race.
-LOCKS: defaultdict[str, RLock] = defaultdict(RLock)
+# SQS goes without, as a long poll would hold up the very message that it waits for.
+LOCKS = {service: RLock() for service in ("dynamodb", "glue", "s3")}
 
 _APP = DomainDispatcherApplication(create_backend_app)
 
@@ -39,8 +39,7 @@ def forward(request: Request) -> Reply:
         prefix = "" if name in ("content-type", "content-length") else "HTTP_"
         environ[prefix + name.upper().replace("-", "_")] = value
 
-    # A long poll would hold up the very message that it waits for.
-    with nullcontext() if request.service == "sqs" else LOCKS[request.service]:
+    with LOCKS.get(request.service) or nullcontext():
         chunks, status, headers = run_wsgi_app(_APP, environ, buffered=True)
     reply = Reply(int(status[:3]), {k.lower(): v for k, v in headers.items()}, b"".join(chunks))
     if reply.status == 206:
