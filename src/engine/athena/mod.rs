@@ -1,34 +1,232 @@
-//! Being written.
-use super::*;
-use crate::error::Error;
+//! The engine that stages each batch as Parquet on S3 and applies it with one MERGE in Athena.
+
+mod client;
+mod failure;
+mod merge;
+mod read;
+mod results;
+mod sql;
+mod staging;
+
+use std::sync::Arc;
+use std::time::Duration;
+
 use async_trait::async_trait;
-pub struct Athena;
+use aws_sdk_glue::types::Column as GlueColumn;
+
+use self::client::Client;
+use self::sql::stage::Stage;
+use self::sql::{adopt, ddl, mirror};
+use self::staging::Staging;
+use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written, glue};
+use crate::config::{Location, Settings, TableName, Warehouse};
+use crate::error::{Error, Result};
+use crate::schema::{Column, Table};
+use crate::store::Store;
+use crate::store::aws::Aws;
+
+pub struct Athena {
+    aws: Aws,
+    warehouse: Warehouse,
+    client: Arc<Client>,
+    staging: Staging,
+}
+
 impl Athena {
-    pub fn new(_: &Settings, _: Store) -> Self {
-        Self
+    pub fn new(settings: &Settings, store: Store) -> Self {
+        let (aws, warehouse) = (store.aws.clone(), settings.warehouse.clone());
+        let client = Client::new(aws.clone(), &settings.workgroup, warehouse.query_results());
+        let staging = Staging::new(store, warehouse.clone());
+        Self { aws, warehouse, client: client.into(), staging }
+    }
+
+    async fn apply(&self, write: Write<'_>) -> Result<Written> {
+        match write {
+            Write::Merge { table, batch } => self.merge(table, batch).await,
+            Write::Create { name, .. } => self.create(name, write).await,
+            Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
+            Write::Comment { .. } | Write::Compact { .. } => self.run(write).await,
+            Write::AdoptVersions { .. } | Write::Sweep { .. } => self.run(write).await,
+            Write::Vacuum { name, retention } => self.vacuum(name, retention).await,
+            Write::Drop { name } => {
+                if glue::iceberg_table(&self.aws, name).await?.is_some() {
+                    let _ = self.run(write).await?;
+                }
+                self.staging.remove_all(name).await?;
+                Ok(Written::default())
+            }
+        }
+    }
+
+    /// Runs the statements that `explain` gives.
+    async fn run(&self, write: Write<'_>) -> Result<Written> {
+        let changes_rows = matches!(write, Write::AdoptVersions { .. } | Write::Sweep { .. });
+        let mut written = Written::default();
+        for (at, sql) in self.explain(write)?.iter().enumerate() {
+            match self.client.attempt(subject(write), sql, Vec::new()).await? {
+                Ok(finished) => {
+                    written.bytes_scanned += finished.bytes_scanned;
+                    // A sweep's second statement is about the tombstones.
+                    if changes_rows && at == 0 {
+                        written.rows = self.client.update_count(&finished.id).await?;
+                    }
+                }
+                Err(failure) if failure.needs_more_runs() => written.more_runs_needed = true,
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        Ok(written)
+    }
+
+    async fn create(&self, name: &TableName, write: Write<'_>) -> Result<Written> {
+        if glue::iceberg_table(&self.aws, name).await?.is_some() {
+            return Ok(Written::default());
+        }
+        require_s3(&self.warehouse.0)?;
+        glue::ensure_database(&self.aws, name.database()).await?;
+        match self.run(write).await {
+            // Another writer made it meanwhile.
+            Err(_) if glue::iceberg_table(&self.aws, name).await?.is_some() => {
+                Ok(Written::default())
+            }
+            // Or is making it: its first file comes before its entry in Glue.
+            Err(error) if error.to_string().contains("non-empty location") => {
+                Err(Error::conflict(error).next("remove those files, or choose another --table"))
+            }
+            result => result,
+        }
+    }
+
+    async fn add_columns(
+        &self,
+        name: &TableName,
+        added: &[Column],
+        write: Write<'_>,
+    ) -> Result<Written> {
+        let result = self.run(write).await;
+        if result.is_err() {
+            let columns = self.columns(name).await?.unwrap_or_default();
+            let is_added = |column: &&Column| added.iter().any(|new| new.name == column.name);
+            if let Some(column) = columns.iter().find(is_added) {
+                return Err(Error::conflict(format!("it already has a column {}", column.name)));
+            }
+        }
+        result
+    }
+
+    async fn vacuum(&self, name: &TableName, retention: Duration) -> Result<Written> {
+        // First, because at Glue's quota the statements below could not commit.
+        glue::delete_old_versions(&self.aws, name).await?;
+        let written = self.run(Write::Vacuum { name, retention }).await?;
+        let table = Table::recognize(name, self.columns(name).await?.unwrap_or_default())?;
+        let stages = table.iter().flat_map(|table| {
+            [Stage::for_changes, Stage::for_keys].map(|stage| stage(&self.warehouse, table).name)
+        });
+        self.staging.tidy(name, &stages.collect::<Vec<_>>()).await?;
+        Ok(written)
     }
 }
+
 #[async_trait]
 impl Engine for Athena {
-    async fn columns(&self, _: &TableName) -> Result<Option<Vec<Column>>> {
-        Err(Error::failed("not built yet"))
+    async fn columns(&self, name: &TableName) -> Result<Option<Vec<Column>>> {
+        let Some(table) = glue::iceberg_table(&self.aws, name).await? else {
+            return Ok(None);
+        };
+        let listed = table.storage_descriptor().map(|storage| storage.columns());
+        let columns = current_columns(listed.unwrap_or_default());
+        columns.map(Some).map_err(|error| error.at(name))
     }
-    async fn tables(&self, _: Option<&str>) -> Result<Vec<TableName>> {
-        Err(Error::failed("not built yet"))
+
+    async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
+        glue::iceberg_tables(&self.aws, database).await
     }
-    async fn write(&self, _: Write<'_>) -> Result<Written> {
-        Err(Error::failed("not built yet"))
+
+    async fn write(&self, write: Write<'_>) -> Result<Written> {
+        self.apply(write).await.map_err(|error| error.at(subject(write)))
     }
-    fn explain(&self, _: Write<'_>) -> Result<Vec<String>> {
-        Err(Error::failed("not built yet"))
+
+    fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
+        Ok(match write {
+            Write::Create { name, columns, partition_by } => {
+                vec![ddl::create(name, columns, partition_by, &self.warehouse.table(name))]
+            }
+            Write::AddColumns { name, columns } => vec![ddl::add_columns(name, columns)],
+            Write::Comment { name, column } => vec![ddl::comment(name, column)],
+            Write::AdoptVersions { table } => {
+                table.history.iter().map(|history| adopt::versions(table, history)).collect()
+            }
+            Write::Merge { table, batch } => self.explain_merge(table, batch)?,
+            Write::Sweep { table, .. } if table.history.is_some() => Vec::new(),
+            Write::Sweep { table, forget_before } => {
+                let forget = forget_before.map(|time| mirror::forget(table, time));
+                std::iter::once(mirror::sweep(table)).chain(forget).collect()
+            }
+            Write::Compact { name } => vec![ddl::optimize(name)],
+            Write::Vacuum { name, retention } => {
+                vec![ddl::set_retention(name, retention), ddl::vacuum(name)]
+            }
+            Write::Drop { name } => vec![ddl::drop(name)],
+        })
     }
-    async fn read(&self, _: &Table, _: Selection) -> Result<Rows> {
-        Err(Error::failed("not built yet"))
+
+    async fn read(&self, table: &Table, selection: Selection) -> Result<Rows> {
+        self.select(table, selection).await.map_err(|error| error.at(&table.name))
     }
-    async fn inspect(&self, _: &Table) -> Result<Inspection> {
-        Err(Error::failed("not built yet"))
+
+    async fn inspect(&self, table: &Table) -> Result<Inspection> {
+        self.inspection(table).await.map_err(|error| error.at(&table.name))
     }
-    async fn footprint(&self, _: &TableName) -> Result<Footprint> {
-        Err(Error::failed("not built yet"))
+
+    async fn footprint(&self, name: &TableName) -> Result<Footprint> {
+        self.count_files(name).await.map_err(|error| error.at(name))
     }
+
+    async fn stop(&self) {
+        self.client.stop().await;
+    }
+}
+
+fn subject(write: Write<'_>) -> &TableName {
+    match write {
+        Write::AdoptVersions { table }
+        | Write::Merge { table, .. }
+        | Write::Sweep { table, .. } => &table.name,
+        Write::Create { name, .. }
+        | Write::AddColumns { name, .. }
+        | Write::Comment { name, .. }
+        | Write::Compact { name }
+        | Write::Vacuum { name, .. }
+        | Write::Drop { name } => name,
+    }
+}
+
+fn require_s3(location: &Location) -> Result<()> {
+    if location.is_local() {
+        return Err(Error::usage("the athena engine needs a warehouse on S3")
+            .next("pass --warehouse s3://bucket/prefix"));
+    }
+    Ok(())
+}
+
+/// Glue goes on listing a dropped column, with a flag that GetTableMetadata does not show.
+fn current_columns(listed: &[GlueColumn]) -> Result<Vec<Column>> {
+    let is_current = |column: &&GlueColumn| {
+        let flag = column.parameters().and_then(|flags| flags.get("iceberg.field.current"));
+        flag.is_none_or(|flag| flag != "false")
+    };
+    let convert = |column: &GlueColumn| {
+        let kind = column.r#type().unwrap_or_default().parse().map_err(|cause| {
+            Error::usage(format!("column {:?}: {cause}", column.name()))
+                .next("drop the column, or write to a new table")
+        })?;
+        let comment = column.comment().filter(|text| !text.is_empty()).map(str::to_owned);
+        Ok(Column { name: column.name().to_lowercase(), kind, comment })
+    };
+    let columns: Vec<_> = listed.iter().filter(is_current).map(convert).collect::<Result<_>>()?;
+    if columns.is_empty() {
+        return Err(Error::usage("its entry in Glue lists no columns")
+            .next("write to it once with Athena, which lists them, or use --engine native"));
+    }
+    Ok(columns)
 }

@@ -1,0 +1,208 @@
+//! What a failed query means for its caller. No I/O.
+//!
+//! Athena's `Retryable` flag is false for timeouts and commit conflicts, so the error's name and
+//! type decide as well.
+
+use super::sql::WIDTH_CHECK;
+use super::sql::stage::WRONG_ROW_COUNT;
+use crate::error::{Error, ErrorKind};
+
+const SYSTEM_CATEGORY: i32 = 1;
+const AGAIN: &str = "run it again; what was applied is not applied twice";
+
+/// Errors found before any row is read. The others can quote values, and paths that hold them.
+const ERRORS_WITHOUT_VALUES: [&str; 9] = [
+    "COLUMN_NOT_FOUND",
+    "FUNCTION_NOT_FOUND",
+    "INVALID_PARAMETER_USAGE",
+    "MISMATCHED_COLUMN_ALIASES",
+    "NOT_SUPPORTED",
+    "SCHEMA_NOT_FOUND",
+    "TABLE_NOT_FOUND",
+    "TOO_MANY_ARGUMENTS",
+    "TYPE_MISMATCH",
+];
+
+/// A query that ended as FAILED or CANCELLED. It has no `Display`: the message may hold values.
+#[derive(Clone, Default)]
+pub struct Failure {
+    pub query_id: String,
+    pub is_cancelled: bool,
+    pub is_ddl: bool,
+    pub category: i32,
+    pub error_type: i32,
+    pub is_retryable: bool,
+    pub message: String,
+}
+
+impl Failure {
+    /// The name that the message starts with, such as `ICEBERG_COMMIT_ERROR`.
+    fn name(&self) -> Option<&str> {
+        let name = self.message.split([':', ' ', '.']).next()?;
+        let is_name = name.contains('_')
+            && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+        is_name.then_some(name)
+    }
+
+    fn mentions(&self, text: &str) -> bool {
+        self.message.contains(text)
+    }
+
+    pub fn needs_more_runs(&self) -> bool {
+        self.mentions("_MORE_RUNS_NEEDED")
+    }
+
+    pub fn has_too_many_partitions(&self) -> bool {
+        self.mentions("_TOO_MANY_OPEN_PARTITIONS")
+    }
+
+    pub fn lost_its_stage(&self) -> bool {
+        (self.error_type == 1301 || self.name() == Some("TABLE_NOT_FOUND"))
+            && self.mentions("_cdc_stage_")
+    }
+
+    fn is_denied(&self) -> bool {
+        matches!(self.error_type, 1500 | 1501)
+            || ["PERMISSION_DENIED", "AccessDenied", "Access Denied"]
+                .iter()
+                .any(|text| self.mentions(text))
+    }
+
+    /// The kind, the cause in our words where we know it, and the next step.
+    fn diagnosis(&self) -> (ErrorKind, Option<&'static str>, Option<&'static str>) {
+        use ErrorKind::{Conflict, Failed, Unavailable};
+        let (kind, cause, step) = match self.error_type {
+            _ if self.is_cancelled => (
+                Failed,
+                "it was cancelled",
+                "run it again, or raise the workgroup's limit on bytes scanned if that stopped it",
+            ),
+            _ if self.mentions(WRONG_ROW_COUNT) => (
+                Unavailable,
+                "the staged batch was missing or incomplete, so nothing was merged",
+                "run it again; if this repeats, find what deletes files under _dynaberg/staging",
+            ),
+            _ if self.lost_its_stage() => (Unavailable, "its staging table was dropped", AGAIN),
+            _ if self.mentions(WIDTH_CHECK) || self.name() == Some("COLUMN_NOT_FOUND") => {
+                (Conflict, "the table's columns are no longer those that Glue listed", AGAIN)
+            }
+            // Athena reports these two as commit errors too, but no retry mends them.
+            _ if self.error_type == 1402 || self.mentions("TABLE_VERSION") => (
+                Failed,
+                "Glue holds as many table versions as it allows",
+                "run dynaberg maintain, which deletes old ones",
+            ),
+            _ if self.is_denied() => (
+                Failed,
+                "access was denied",
+                "compare these credentials with the permissions in docs/athena-engine.md",
+            ),
+            _ if self.mentions("ICEBERG_COMMIT_ERROR") => {
+                (Conflict, "another writer committed first", AGAIN)
+            }
+            _ if self.has_too_many_partitions() => (
+                Failed,
+                "it would write more than the 100 partitions that Athena allows",
+                "use a table with coarser partitions",
+            ),
+            206 | 210 => (Unavailable, "it timed out", "run it again, with a lower --batch-size"),
+            0..=8 if self.category == SYSTEM_CATEGORY => (
+                Unavailable,
+                "Athena ran out of resources",
+                "run it again, with a lower --batch-size",
+            ),
+            1400..=1406 => (Unavailable, "it was throttled", AGAIN),
+            _ if self.is_retryable || self.category == SYSTEM_CATEGORY || self.lost_a_file() => {
+                return (Unavailable, None, None);
+            }
+            _ => return (Failed, None, None),
+        };
+        (kind, Some(cause), Some(step))
+    }
+
+    /// S3 failed, or maintenance removed a file from under the query.
+    fn lost_a_file(&self) -> bool {
+        self.name().is_some_and(|name| {
+            ["_CANNOT_OPEN_SPLIT", "_FILESYSTEM_ERROR", "_CURSOR_ERROR", "_FILE_NOT_FOUND"]
+                .iter()
+                .any(|ending| name.ends_with(ending))
+                || matches!(name, "ICEBERG_MISSING_METADATA" | "ICEBERG_MISSING_DATA")
+        })
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (kind, cause, step) = failure.diagnosis();
+        let id = &failure.query_id;
+        let is_safe = failure.is_ddl
+            || failure.name().is_some_and(|name| ERRORS_WITHOUT_VALUES.contains(&name));
+        let detail = match failure.name() {
+            _ if is_safe => failure.message.clone(),
+            _ if failure.is_cancelled => "CANCELLED".to_owned(),
+            Some(name) => name.to_owned(),
+            None => format!("error type {}", failure.error_type),
+        };
+        let error = match cause {
+            Some(cause) => Self::new(kind, format!("Athena query {id} failed: {cause} ({detail})")),
+            None => Self::new(kind, format!("Athena query {id} failed: {detail}")),
+        };
+        match step {
+            Some(step) => error.next(step),
+            None if is_safe => error,
+            None => error.next(format!(
+                "read the whole message, which may quote item values, with: aws athena get-query-execution --query-execution-id {id}"
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(category: i32, error_type: i32, message: &str) -> Error {
+        let (query_id, message) = ("q1".to_owned(), message.to_owned());
+        Failure { query_id, category, error_type, message, ..Failure::default() }.into()
+    }
+
+    #[test]
+    fn only_failures_that_can_pass_are_retried() {
+        use ErrorKind::{Conflict, Failed, Unavailable};
+        for (kind, category, error_type, message) in [
+            (Conflict, 2, 233, "ICEBERG_COMMIT_ERROR: Failed to commit Iceberg update"),
+            (Conflict, 2, 1006, "COLUMN_NOT_FOUND: line 3:5: Column 'a' cannot be resolved"),
+            (Conflict, 2, 1000, "MISMATCHED_COLUMN_ALIASES: has 3 entries but '_cdc_width' has 4"),
+            (Unavailable, 2, 206, "Query timeout"),
+            (Unavailable, 1, 0, "Query exhausted resources at this scale factor"),
+            (Unavailable, 2, 1404, "Please reduce your request rate"),
+            (Unavailable, 1, 100, "INTERNAL_ERROR_QUERY_ENGINE"),
+            (Unavailable, 2, 233, "ICEBERG_CANNOT_OPEN_SPLIT: Error opening Iceberg split"),
+            (Unavailable, 2, 1106, "INVALID_CAST_ARGUMENT: Cannot cast '_cdc_staged_rows_found 0'"),
+            (Unavailable, 2, 1301, "TABLE_NOT_FOUND: Table 'db.t_cdc_stage_0a' does not exist"),
+            (Failed, 2, 1301, "TABLE_NOT_FOUND: Table 'db.t' does not exist"),
+            (Failed, 2, 1402, "ICEBERG_COMMIT_ERROR: Number of TABLE_VERSION resources exceeds"),
+            (Failed, 2, 233, "ICEBERG_COMMIT_ERROR: AccessDeniedException: glue:UpdateTable"),
+            (Failed, 1, 1500, "PERMISSION_DENIED: s3://bucket/key"),
+            (Failed, 2, 233, "ICEBERG_TOO_MANY_OPEN_PARTITIONS: Exceeded limit of 100"),
+            (Failed, 2, 1002, "TYPE_MISMATCH: line 1:1: Cannot apply operator"),
+        ] {
+            assert_eq!(error(category, error_type, message).kind(), kind, "{message}");
+        }
+    }
+
+    #[test]
+    fn messages_that_can_quote_values_are_withheld() {
+        for message in [
+            "INVALID_CAST_ARGUMENT: Cannot cast 'Ada Lovelace' to INT",
+            "ICEBERG_COMMIT_ERROR: Found conflicting files [s3://b/data/name=Ada/1.parquet]",
+            "Ada is not allowed here",
+        ] {
+            let error = error(2, 1100, message);
+            let shown = format!("{error} {}", error.next_step().unwrap());
+            assert!(shown.contains("q1") && !shown.contains("Ada"), "{shown}");
+        }
+        let missing = "TABLE_NOT_FOUND: Table 'db.t' does not exist";
+        assert!(error(2, 1301, missing).to_string().ends_with(missing));
+    }
+}

@@ -1,0 +1,141 @@
+//! Reads tables through queries.
+
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
+
+use super::Athena;
+use super::client::Client;
+use super::results::{self, TextRow, field};
+use super::sql::select::{self, Keys, Past};
+use super::sql::stage::Stage;
+use crate::change::Time;
+use crate::config::TableName;
+use crate::engine::{Footprint, Inspection, Rows, Selection, Snapshot, SnapshotInfo};
+use crate::error::{Error, Result};
+use crate::schema::Table;
+
+impl Athena {
+    pub(super) async fn select(&self, table: &Table, selection: Selection) -> Result<Rows> {
+        let (name, all_columns) = select::source(table, &selection);
+        let columns = selection.columns.clone().unwrap_or(all_columns);
+        let past = match selection.snapshot {
+            Some(snapshot) => Some(self.past(&name, snapshot).await?),
+            None => None,
+        };
+        let sql = |keys| select::rows(table, &selection, &columns, keys, past.as_ref());
+        let finished = match &selection.keys {
+            None => self.client.run(&name, &sql(Keys::All)).await?,
+            Some(keys) if keys.num_rows() == 0 => return Ok(stream::empty().boxed()),
+            Some(keys) => match select::key_parameters(keys) {
+                Some(parameters) => {
+                    let sql = sql(Keys::Parameters(keys.num_rows()));
+                    self.client.attempt(&name, &sql, parameters).await??
+                }
+                None => {
+                    let stage = Stage::for_keys(&self.warehouse, table);
+                    let staged = self.staging.put(stage, keys).await?;
+                    let sql = select::rows(
+                        table,
+                        &selection,
+                        &columns,
+                        Keys::Staged(&staged),
+                        past.as_ref(),
+                    );
+                    let outcome = self.client.attempt(&name, &sql, Vec::new()).await?;
+                    self.staging.release(&staged, &outcome).await;
+                    outcome?
+                }
+            },
+        };
+        Ok(pages(self.client.clone(), finished.id)
+            .try_filter(|rows| future::ready(!rows.is_empty()))
+            .map(move |rows| results::batch(&columns, &rows?))
+            .map_err(move |error| error.at(&name))
+            .boxed())
+    }
+
+    /// Time travel sees the columns of its time, which only a query can tell.
+    async fn past(&self, name: &TableName, wanted: Snapshot) -> Result<Past> {
+        let Some(snapshot) =
+            self.snapshots(name, Some(wanted)).await?.first().map(|found| found.id)
+        else {
+            let cause = match wanted {
+                Snapshot::Id(id) => format!("it has no snapshot {id}"),
+                Snapshot::At(time) => format!("it has no snapshot from {time} or before"),
+            };
+            return Err(Error::usage(cause).next("dynaberg status lists the recent snapshots"));
+        };
+        let finished = self.client.run(name, &select::columns_in(name, snapshot)).await?;
+        let (page, _) = self.client.page(&finished.id, None).await?;
+        let columns = page.result_set_metadata().into_iter().flat_map(|about| about.column_info());
+        Ok(Past { snapshot, columns: columns.map(|column| column.name().to_lowercase()).collect() })
+    }
+
+    async fn snapshots(
+        &self,
+        name: &TableName,
+        wanted: Option<Snapshot>,
+    ) -> Result<Vec<SnapshotInfo>> {
+        let rows = self.all_rows(name, &select::snapshots(name, wanted)).await?;
+        let snapshot = |row| {
+            Ok(SnapshotInfo {
+                id: field(row, 0)?,
+                committed_at: field(row, 1)?,
+                operation: field(row, 2)?,
+            })
+        };
+        rows.iter().map(snapshot).collect()
+    }
+
+    pub(super) async fn inspection(&self, table: &Table) -> Result<Inspection> {
+        let sql = select::inspect(table);
+        let (row, snapshots) =
+            tokio::join!(self.one_row(&table.name, &sql), self.snapshots(&table.name, None));
+        let row = row?;
+        Ok(Inspection {
+            rows: field(&row, 0)?,
+            current_rows: field(&row, 1)?,
+            rows_with_rescued_values: field(&row, 2)?,
+            newest_change: Time::parse(&field::<String>(&row, 3)?),
+            snapshots: snapshots?,
+        })
+    }
+
+    pub(super) async fn count_files(&self, name: &TableName) -> Result<Footprint> {
+        let row = self.one_row(name, &select::footprint(name)).await?;
+        Ok(Footprint {
+            data_files: field(&row, 0)?,
+            delete_files: field(&row, 1)?,
+            bytes: field(&row, 2)?,
+            snapshots: field(&row, 3)?,
+        })
+    }
+
+    async fn one_row(&self, name: &TableName, sql: &str) -> Result<TextRow> {
+        Ok(self.all_rows(name, sql).await?.pop().unwrap_or_default())
+    }
+
+    async fn all_rows(&self, name: &TableName, sql: &str) -> Result<Vec<TextRow>> {
+        let finished = self.client.run(name, sql).await?;
+        pages(self.client.clone(), finished.id).try_concat().await
+    }
+}
+
+/// Fetches each page when it is asked for. The first row of the first is a header.
+fn pages(client: Arc<Client>, id: String) -> impl Stream<Item = Result<Vec<TextRow>>> {
+    stream::try_unfold(Some(None), move |next: Option<Option<String>>| {
+        let (client, id) = (client.clone(), id.clone());
+        async move {
+            let Some(token) = next else {
+                return Ok(None);
+            };
+            let header_rows = usize::from(token.is_none());
+            let (page, token) = client.page(&id, token).await?;
+            let rows = page.rows.unwrap_or_default().into_iter().skip(header_rows).map(|row| {
+                row.data.unwrap_or_default().into_iter().map(|cell| cell.var_char_value).collect()
+            });
+            Ok(Some((rows.collect(), token.map(Some))))
+        }
+    })
+}

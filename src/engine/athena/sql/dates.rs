@@ -1,0 +1,45 @@
+//! SQL between positions, which start with a time's text, and timestamps.
+
+use super::{quoted, time_literal};
+use crate::change::Time;
+use crate::config::Conventions;
+
+/// A column that may be zoned, as the plain timestamp that the rest of this file takes.
+pub fn in_utc(column: &str) -> String {
+    format!("CAST({} AS timestamp(6))", quoted(column))
+}
+
+pub fn time_text(timestamp: &str) -> String {
+    format!("CAST({timestamp} AS varchar)")
+}
+
+pub fn time_of(position: &str) -> String {
+    format!("CAST(substr({position}, 1, {}) AS timestamp(6))", Time::WIDTH)
+}
+
+/// The time at the start of `text`, plus -1, 0 or 1 microseconds. Athena's intervals stop at
+/// milliseconds, so the fraction is worked on as a number.
+pub fn shifted(text: &str, micros: i64) -> String {
+    if micros == 0 {
+        return time_of(text);
+    }
+    // One second ahead, so that it is never negative.
+    let fraction = format!("(CAST(substr({text}, 21, 6) AS integer) + {})", 1_000_000 + micros);
+    let second = format!(
+        "date_add('second', {fraction} / 1000000 - 1, CAST(substr({text}, 1, 19) AS timestamp(6)))"
+    );
+    format!(
+        "CAST(substr({}, 1, 20) || substr(CAST({fraction} % 1000000 + 1000000 AS varchar), 2) AS timestamp(6))",
+        time_text(&second)
+    )
+}
+
+/// [`Conventions::to_value`] of a version whose `_cdc_end` is `end`.
+pub fn to_value(conventions: &Conventions, end: &str) -> String {
+    let closed = shifted(end, -conventions.gap_micros());
+    let closed = format!("greatest({closed}, {})", time_literal(Time::MIN));
+    match conventions.open_end {
+        Some(open_end) => format!("coalesce({closed}, {})", time_literal(open_end)),
+        None => closed,
+    }
+}

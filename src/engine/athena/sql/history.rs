@@ -1,0 +1,184 @@
+//! `versions::derive` as one MERGE. docs/athena-engine.md walks through its steps.
+
+use itertools::Itertools;
+
+use super::stage::Staged;
+use super::{
+    MAX_ARGUMENTS, alias, dates, image_values, key_aliases, quoted, same_key, table_name,
+    text_literal, update_and_insert, width_check,
+};
+use crate::change::Time;
+use crate::change::versions::{Closure, MAX_REPEATS};
+use crate::config::Conventions;
+use crate::schema::Table;
+use crate::schema::table::{
+    CLOSED_BY, END, GONE, OPENS, POSITION, REPEATS, REPEATS_SEPARATOR, START,
+};
+
+// Where an event comes from, in order of trust: of those at one position the first stands.
+const STORED_START: u8 = 1;
+const STORED_REPEAT: u8 = 2;
+const STORED_LAST: u8 = 3;
+const STORED_MARKER: u8 = 4;
+const STORED_END: u8 = 5;
+const BATCH: u8 = 6;
+
+/// `earliest` is the lowest time among the batch's positions.
+pub fn merge(table: &Table, conventions: &Conventions, staged: &Staged, earliest: Time) -> String {
+    let source = |name: &str| (name.to_owned(), format!("_cdc_source.{name}"));
+    let end = format!("_cdc_source.{END}");
+    let values: Vec<_> = image_values(table)
+        .chain([START, POSITION, END, CLOSED_BY, OPENS, REPEATS].map(source))
+        .chain([
+            (quoted(&conventions.from), dates::time_of(&format!("_cdc_source.{START}"))),
+            (quoted(&conventions.to), dates::to_value(conventions, &end)),
+            (quoted(&conventions.active), format!("{end} IS NULL")),
+        ])
+        .collect();
+    let is_wanted = "NOT _cdc_source._cdc_obsolete";
+    format!(
+        "MERGE INTO {target} AS _cdc_target
+USING (
+  WITH {width_check},
+  {staged},
+  {events},
+  {versions}
+  {differences}
+) AS _cdc_source
+ON {same_key} AND _cdc_target.{START} = _cdc_source.{START}
+  AND {recent}
+WHEN MATCHED AND _cdc_source._cdc_obsolete THEN DELETE
+{update_and_insert}",
+        target = table_name(&table.name),
+        width_check = width_check(table),
+        staged = staged.checked_rows(table),
+        events = events(table, earliest),
+        versions = versions(table),
+        differences = differences(table),
+        same_key = same_key(table, "_cdc_target", "_cdc_source"),
+        recent = is_recent("_cdc_target", earliest),
+        update_and_insert = update_and_insert(&values, is_wanted, is_wanted),
+    )
+}
+
+/// Whether the batch can touch a version. Being a range on one column, it lets Iceberg skip the
+/// files of older closed versions. `_cdc_end` serves where the dates would not: an adopted row's
+/// dates are the user's, and may say anything.
+fn is_recent(version: &str, earliest: Time) -> String {
+    let bound = text_literal(&earliest.start_of_second().to_string());
+    format!("({version}.{END} IS NULL OR {version}.{END} >= {bound})")
+}
+
+/// All that can differ between two versions with one start: the last change decides the image.
+fn signature(opens: &str, others: [&str; 4]) -> String {
+    format!("array_join(ARRAY[CAST({opens} AS varchar), {}], ' ; ', '')", others.join(", "))
+}
+
+/// The batch's changes, and those that the stored versions of its keys stand for. The event at a
+/// version's start carries its signature, which saves reading the table again to compare.
+fn events(table: &Table, earliest: Time) -> String {
+    let stored_image = table
+        .image_columns()
+        .map(|column| format!("_cdc_stored.{} AS {}", quoted(&column.name), alias(column)));
+    format!(
+        "_cdc_opened AS (
+    SELECT {stored_image}, _cdc_at, {CLOSED_BY}, {OPENS},
+      CASE _cdc_nth WHEN 1 THEN {STORED_START} WHEN 2 THEN {STORED_LAST}
+        WHEN 3 THEN IF({START} = {END}, {STORED_MARKER}, {STORED_END}) ELSE {STORED_REPEAT} END AS _cdc_trust,
+      {signature} AS _cdc_signature
+    FROM {target} AS _cdc_stored
+    JOIN (SELECT {keys}, min({POSITION}) AS _cdc_earliest FROM _cdc_staged GROUP BY {keys}) AS _cdc_touched
+      ON {same_key} AND coalesce({END} >= _cdc_earliest, true)
+    CROSS JOIN UNNEST(ARRAY[{START}, {POSITION}, {END}] || split(coalesce({REPEATS}, ''), '{REPEATS_SEPARATOR}'))
+      WITH ORDINALITY AS _cdc_event (_cdc_at, _cdc_nth)
+    WHERE {recent}
+      AND {START} IS NOT NULL AND _cdc_at <> '' AND (_cdc_nth = 3 OR {START} IS DISTINCT FROM {END})),
+  _cdc_events AS (
+    SELECT {image}, {POSITION} AS _cdc_at, {BATCH} AS _cdc_trust, {GONE} IS NOT NULL AS _cdc_removes,
+      {GONE} AS _cdc_cause, IF({GONE} IS NULL, {OPENS}) AS _cdc_proves, CAST(NULL AS varchar) AS _cdc_signature
+    FROM _cdc_checked
+    UNION ALL
+    SELECT {image}, _cdc_at, _cdc_trust, _cdc_trust >= {STORED_MARKER}, {CLOSED_BY},
+      CASE _cdc_trust WHEN {STORED_START} THEN {OPENS} WHEN {STORED_LAST} THEN false END,
+      IF(_cdc_trust IN ({STORED_START}, {STORED_MARKER}), _cdc_signature)
+    FROM _cdc_opened)",
+        stored_image = stored_image.format(", "),
+        signature = signature(OPENS, [POSITION, END, CLOSED_BY, REPEATS]),
+        target = table_name(&table.name),
+        keys = key_aliases(table),
+        same_key = same_key(table, "_cdc_stored", "_cdc_touched"),
+        recent = is_recent("_cdc_stored", earliest),
+        image = table.image_columns().map(alias).join(", "),
+    )
+}
+
+/// Each event with the version that would end on it. All windows share one partitioning, so the
+/// rows are shuffled once.
+fn versions(table: &Table) -> String {
+    let keys = key_aliases(table);
+    let by_trust = format!("PARTITION BY {keys} ORDER BY _cdc_at, _cdc_trust");
+    let copies = format!("{by_trust} RANGE BETWEEN CURRENT ROW AND CURRENT ROW");
+    let in_order = format!("PARTITION BY {keys} ORDER BY _cdc_at");
+    // Empty but for a run's last event, or a key that is put often would cost its count squared.
+    let run = format!(
+        "{in_order} ROWS BETWEEN IF(_cdc_is_last, _cdc_number - _cdc_first, 0) PRECEDING AND CURRENT ROW"
+    );
+    // Whole rows are compared because Athena fails on a long chain of conditions.
+    let tracked = table.tracked_columns().map(alias).collect_vec();
+    let same_values = tracked.chunks(MAX_ARGUMENTS).map(|columns| {
+        let row = format!("ROW({})", columns.join(", "));
+        format!("\n        AND {row} IS NOT DISTINCT FROM lag({row}) OVER ({in_order})")
+    });
+    format!(
+        "_cdc_ranked AS (
+    SELECT *, lag(_cdc_at) OVER ({by_trust}) AS _cdc_previous,
+      IF(min(_cdc_signature) OVER ({copies}) <> max(_cdc_signature) OVER ({copies}),
+        'copies differ', _cdc_signature) AS _cdc_as_stored
+    FROM _cdc_events),
+  _cdc_compared AS (
+    SELECT *, row_number() OVER ({in_order}) AS _cdc_number,
+      _cdc_removes AND NOT lag(_cdc_removes, 1, true) OVER ({in_order}) AS _cdc_closes,
+      NOT _cdc_removes AND NOT coalesce(_cdc_proves, false) AND NOT lag(_cdc_removes, 1, true) OVER ({in_order}){same_values}
+        AS _cdc_continues
+    FROM _cdc_ranked WHERE _cdc_at IS DISTINCT FROM _cdc_previous),
+  _cdc_runs AS (
+    SELECT *, max(IF(NOT _cdc_continues, _cdc_number)) OVER ({in_order} ROWS UNBOUNDED PRECEDING) AS _cdc_first,
+      NOT _cdc_closes AND NOT lead(_cdc_continues, 1, false) OVER ({in_order}) AS _cdc_is_last,
+      IF(_cdc_removes, _cdc_at, lead(_cdc_at) OVER ({in_order})) AS {END},
+      IF(_cdc_removes, _cdc_cause, lead(IF(_cdc_removes, _cdc_cause, '{update}')) OVER ({in_order})) AS {CLOSED_BY}
+    FROM _cdc_compared),
+  _cdc_versions AS (
+    SELECT *, first_value(_cdc_at) OVER ({run}) AS _cdc_began,
+      first_value(_cdc_proves) OVER ({run}) AS {OPENS},
+      first_value(_cdc_as_stored) OVER ({run}) AS _cdc_was,
+      nullif(array_join(reverse(max(IF(_cdc_continues AND _cdc_proves IS NULL, _cdc_at), {MAX_REPEATS})
+        OVER ({run})), '{REPEATS_SEPARATOR}'), '') AS {REPEATS}
+    FROM _cdc_runs)",
+        same_values = same_values.format(""),
+        update = Closure::Update.as_str(),
+    )
+}
+
+/// The versions that are new or changed, and the stored ones that no longer start a version.
+/// One event can give both.
+fn differences(table: &Table) -> String {
+    let image = table.image_columns().map(|column| {
+        let name = alias(column);
+        if table.is_key(&column.name) {
+            name
+        } else {
+            format!("IF(_cdc_removes, NULL, {name}) AS {name}")
+        }
+    });
+    format!(
+        "SELECT {image},
+    IF(_cdc_obsolete, _cdc_at, _cdc_began) AS {START}, _cdc_at AS {POSITION},
+    {END}, {CLOSED_BY}, {OPENS}, {REPEATS}, _cdc_obsolete
+  FROM _cdc_versions CROSS JOIN UNNEST(ARRAY[false, true]) AS _cdc_outcome (_cdc_obsolete)
+  WHERE IF(_cdc_obsolete,
+    _cdc_as_stored IS NOT NULL AND (_cdc_continues OR _cdc_closes),
+    _cdc_is_last AND _cdc_was IS DISTINCT FROM {signature})",
+        image = image.format(", "),
+        signature = signature(OPENS, ["_cdc_at", END, CLOSED_BY, REPEATS]),
+    )
+}

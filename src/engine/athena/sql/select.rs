@@ -1,0 +1,221 @@
+//! Queries. Athena returns every value as text, so each is first spelled in a way that loses
+//! nothing; `results` reads those spellings back.
+
+use arrow_array::RecordBatch;
+use itertools::Itertools;
+
+use super::stage::Staged;
+use super::{
+    MAX_ARGUMENTS, dates, quoted, same_key, table_name, text_literal, time_literal, type_name,
+    typed,
+};
+use crate::change::Time;
+use crate::config::TableName;
+use crate::engine::{Selection, Snapshot, Versions};
+use crate::schema::table::{DELETED, END, POSITION, RESCUED, START};
+use crate::schema::{Column, ColumnType, Table, value_at};
+
+/// Athena states no limit on the count; its console takes this many.
+const MAX_PARAMETERS: usize = 25;
+const MAX_PARAMETER_LENGTH: usize = 1_024;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Keys<'a> {
+    All,
+    /// This many keys, given by [`key_parameters`].
+    Parameters(usize),
+    Staged(&'a Staged),
+}
+
+/// A snapshot, and the columns that the table had then.
+#[derive(Debug)]
+pub struct Past {
+    pub snapshot: i64,
+    pub columns: Vec<String>,
+}
+
+/// `None` if the keys are too many or too long to be parameters.
+pub fn key_parameters(keys: &RecordBatch) -> Option<Vec<String>> {
+    if keys.num_rows() * keys.num_columns() > MAX_PARAMETERS {
+        return None;
+    }
+    // Athena parses a parameter as SQL, so each is a quoted literal.
+    (0..keys.num_rows())
+        .cartesian_product(keys.columns())
+        .map(|(row, part)| text_literal(&value_at(part, row).to_text()))
+        .map(|literal| (literal.len() <= MAX_PARAMETER_LENGTH).then_some(literal))
+        .collect()
+}
+
+/// The table that a selection reads, and all of its columns.
+pub fn source(table: &Table, selection: &Selection) -> (TableName, Vec<Column>) {
+    if selection.tombstones {
+        (table.name.tombstones(), table.tombstone_columns())
+    } else {
+        (table.name.clone(), table.columns.clone())
+    }
+}
+
+pub fn rows(
+    table: &Table,
+    selection: &Selection,
+    columns: &[Column],
+    keys: Keys<'_>,
+    past: Option<&Past>,
+) -> String {
+    let field = |name: &str| format!("_cdc_row.{}", quoted(name));
+    let (name, all_columns) = source(table, selection);
+    let source = match past {
+        Some(past) => as_it_was(&name, &all_columns, past),
+        None => table_name(&name),
+    };
+    let values = columns.iter().map(|column| as_text(&field(&column.name), &column.kind));
+    let mut sql = format!("SELECT {}\nFROM {source} AS _cdc_row", values.format(", "));
+
+    let mut conditions = Vec::new();
+    match keys {
+        Keys::All => {}
+        Keys::Parameters(count) => {
+            let key = table
+                .key_columns()
+                .map(|part| format!("{} = {}", field(&part.name), typed("?", &part.kind)))
+                .join(" AND ");
+            conditions.push(format!("({})", std::iter::repeat_n(key, count).join(" OR ")));
+        }
+        Keys::Staged(staged) => {
+            let same_key = same_key(table, "_cdc_row", "_cdc_checked");
+            sql = format!(
+                "WITH {}\n{sql} JOIN _cdc_checked ON {same_key}",
+                staged.checked_rows(table)
+            );
+        }
+    }
+    match selection.versions {
+        _ if table.history.is_none() => {}
+        Versions::All => {}
+        Versions::Current => conditions.push(format!("{END} IS NULL")),
+        Versions::AsOf(time) => {
+            // Above every position of that time, and below those of the next microsecond.
+            let bound = text_literal(&format!("{time}~"));
+            conditions.push(format!("{START} < {bound} AND ({END} IS NULL OR {END} > {bound})"));
+        }
+    }
+    if !conditions.is_empty() {
+        sql += &format!("\nWHERE {}", conditions.join(" AND "));
+    }
+    if selection.sorted {
+        let order = table.format.key.iter().map(String::as_str);
+        let order = order.chain(table.history.is_some().then_some(START)).map(field);
+        sql += &format!("\nORDER BY {}", order.format(", "));
+    }
+    // Trino plans ORDER BY with a limit as a top-N, which takes no more than this.
+    if let Some(limit) = selection.limit.filter(|limit| i32::try_from(*limit).is_ok()) {
+        sql += &format!("\nLIMIT {limit}");
+    }
+    sql
+}
+
+fn as_it_was(name: &TableName, columns: &[Column], past: &Past) -> String {
+    let columns = columns.iter().map(|column| {
+        if past.columns.contains(&column.name) {
+            quoted(&column.name)
+        } else {
+            format!("CAST(NULL AS {}) AS {}", type_name(&column.kind), quoted(&column.name))
+        }
+    });
+    let (table, snapshot) = (table_name(name), past.snapshot);
+    format!("(SELECT {} FROM {table} FOR VERSION AS OF {snapshot})", columns.format(", "))
+}
+
+fn as_text(value: &str, kind: &ColumnType) -> String {
+    match kind {
+        // Their decimal text can round.
+        ColumnType::Float => format!("to_hex(to_ieee754_32({value}))"),
+        ColumnType::Double => format!("to_hex(to_ieee754_64({value}))"),
+        ColumnType::Binary => format!("to_base64({value})"),
+        ColumnType::Timestamp => dates::time_text(&format!("CAST({value} AS timestamp(6))")),
+        _ if kind.is_nested() => format!("json_format({})", as_json(value, kind, 0)),
+        _ => format!("CAST({value} AS varchar)"),
+    }
+}
+
+/// Scalars are strings; a struct is an array of its fields, and a map an array of pairs.
+fn as_json(value: &str, kind: &ColumnType, depth: usize) -> String {
+    let each = format!("_cdc_each_{depth}");
+    let tuple = |row: &str, kinds: Vec<&ColumnType>| {
+        let fields =
+            (1..).zip(kinds).map(|(at, kind)| as_json(&format!("{row}[{at}]"), kind, depth + 1));
+        let fields = fields.collect_vec();
+        fields.chunks(MAX_ARGUMENTS).map(|some| format!("ARRAY[{}]", some.join(", "))).join(" || ")
+    };
+    let content = match kind {
+        ColumnType::Array(element) => {
+            format!("transform({value}, {each} -> {})", as_json(&each, element, depth + 1))
+        }
+        ColumnType::Map(key, entry) => {
+            format!("transform(map_entries({value}), {each} -> {})", tuple(&each, vec![key, entry]))
+        }
+        ColumnType::Struct(fields) => {
+            let kinds = fields.iter().map(|(_, kind)| kind).collect();
+            format!("IF({value} IS NOT NULL, {})", tuple(value, kinds))
+        }
+        _ => as_text(value, kind),
+    };
+    format!("CAST({content} AS json)")
+}
+
+/// No rows, but the names of the columns that the table had in this snapshot.
+pub fn columns_in(name: &TableName, snapshot: i64) -> String {
+    format!("SELECT * FROM {} FOR VERSION AS OF {snapshot} LIMIT 0", table_name(name))
+}
+
+fn metadata_table(name: &TableName, suffix: &str) -> String {
+    table_name(&name.sibling(format!("{}${suffix}", name.table())))
+}
+
+/// Id, time and operation of the ten newest snapshots, or of the newest that fit `wanted`.
+pub fn snapshots(name: &TableName, wanted: Option<Snapshot>) -> String {
+    let time = "CAST(committed_at AT TIME ZONE 'UTC' AS timestamp(6))";
+    let condition = match wanted {
+        None => String::new(),
+        Some(Snapshot::Id(id)) => format!(" WHERE snapshot_id = {id}"),
+        Some(Snapshot::At(at)) => format!(" WHERE {time} <= {}", time_literal(at)),
+    };
+    format!(
+        "SELECT snapshot_id, {}, operation FROM {}{condition} ORDER BY committed_at DESC LIMIT 10",
+        dates::time_text(time),
+        metadata_table(name, "snapshots")
+    )
+}
+
+/// The counts and the time of an `Inspection`, in its order.
+pub fn inspect(table: &Table) -> String {
+    let latest = |column| format!("coalesce(max(substr({column}, 1, {})), '')", Time::WIDTH);
+    let (is_row, is_current, newest) = if table.history.is_some() {
+        (
+            format!("coalesce({START} <> {END}, true)"),
+            format!("{END} IS NULL"),
+            format!("greatest({}, {})", latest(POSITION), latest(END)),
+        )
+    } else if table.column(DELETED).is_some() {
+        ("true".to_owned(), format!("NOT coalesce({DELETED}, false)"), latest(POSITION))
+    } else {
+        ("true".to_owned(), "true".to_owned(), latest(POSITION))
+    };
+    format!(
+        "SELECT count_if({is_row}), count_if({is_current}), count({RESCUED}), {newest} FROM {}",
+        table_name(&table.name)
+    )
+}
+
+/// The fields of a `Footprint`, in its order. `$files` lists a delete file once for each data
+/// file that it applies to.
+pub fn footprint(name: &TableName) -> String {
+    format!(
+        "SELECT count_if(content = 0), count_if(content <> 0), coalesce(sum(file_size_in_bytes), 0),
+  (SELECT count(*) FROM {})
+FROM (SELECT DISTINCT content, file_path, file_size_in_bytes FROM {}) AS _cdc_files",
+        metadata_table(name, "snapshots"),
+        metadata_table(name, "files")
+    )
+}

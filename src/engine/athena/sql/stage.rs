@@ -1,0 +1,145 @@
+//! Staging tables: their names and layout, and the SQL that reads a batch back from one.
+
+use itertools::Itertools;
+use uuid::Uuid;
+
+use super::{alias, table_name, text_literal, typed, working_name};
+use crate::change::short_hash;
+use crate::config::{Location, TableName, Warehouse};
+use crate::schema::{Column, ColumnType, Table};
+
+/// The partition column, whose value is a batch's folder.
+pub const BATCH: &str = "_cdc_batch";
+/// In the message of a statement that found fewer or more staged rows than were written.
+pub const WRONG_ROW_COUNT: &str = "_cdc_staged_rows_found";
+const HASH_BYTES: usize = 8;
+
+/// A Hive table over Parquet files of one schema. It is never altered: another schema or another
+/// warehouse has another name.
+#[derive(Debug, Clone)]
+pub struct Stage {
+    pub name: TableName,
+    pub location: Location,
+    /// As the files hold them.
+    pub stored: Vec<Column>,
+    /// As statements see them.
+    columns: Vec<Column>,
+}
+
+impl Stage {
+    pub fn for_changes(warehouse: &Warehouse, table: &Table) -> Self {
+        Self::new(warehouse, &table.name, table.batch_columns())
+    }
+
+    pub fn for_keys(warehouse: &Warehouse, table: &Table) -> Self {
+        Self::new(warehouse, &table.name, table.key_columns().cloned().collect())
+    }
+
+    fn new(warehouse: &Warehouse, table: &TableName, columns: Vec<Column>) -> Self {
+        let stored: Vec<_> = columns
+            .iter()
+            .map(|column| Column::new(working_name(column), stored_type(&column.kind)))
+            .collect();
+        let folder = Self::folder(warehouse, table);
+        let schema = stored.iter().map(|column| format!("{}:{}", column.name, column.kind));
+        let hash = short_hash(format!("{folder} {}", schema.format(",")).as_bytes(), HASH_BYTES);
+        let name = table.sibling(format!("{}{hash}", Self::name_prefix(table)));
+        Self { name, location: folder.join(&hash), stored, columns }
+    }
+
+    /// Holds the files of all of a table's stages.
+    pub fn folder(warehouse: &Warehouse, table: &TableName) -> Location {
+        warehouse.staging().join(&table.to_string())
+    }
+
+    pub fn name_prefix(table: &TableName) -> String {
+        format!("{}_cdc_stage_", table.table())
+    }
+
+    /// Whether `name` is that of one of the table's stages.
+    pub fn belongs_to(table: &TableName, name: &str) -> bool {
+        name.strip_prefix(&Self::name_prefix(table)).is_some_and(|hash| {
+            hash.len() == 2 * HASH_BYTES && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+        })
+    }
+}
+
+/// Dates and timestamps are staged as text: Hive's timestamps stop at milliseconds, and its
+/// readers disagree on the calendar before 1582. A cast matches struct fields by place, so theirs
+/// get names that Hive is sure to take.
+fn stored_type(kind: &ColumnType) -> ColumnType {
+    match kind {
+        ColumnType::Date | ColumnType::Timestamp => ColumnType::String,
+        ColumnType::Array(element) => ColumnType::Array(stored_type(element).into()),
+        ColumnType::Map(key, value) => {
+            ColumnType::Map(stored_type(key).into(), stored_type(value).into())
+        }
+        ColumnType::Struct(fields) => ColumnType::Struct(
+            fields
+                .iter()
+                .enumerate()
+                .map(|(at, (_, kind))| (format!("_cdc_{at}"), stored_type(kind)))
+                .collect(),
+        ),
+        other => other.clone(),
+    }
+}
+
+/// One batch in a stage. Each attempt has its own, so no two queries share a file.
+#[derive(Debug, Clone)]
+pub struct Staged {
+    pub stage: Stage,
+    pub id: Uuid,
+    pub rows: usize,
+}
+
+impl Staged {
+    pub fn file(&self) -> Location {
+        self.stage.location.join(&format!("{}/batch.parquet", self.id.simple()))
+    }
+
+    /// The `WITH` entry `_cdc_staged`: the batch, typed, under working names.
+    pub(super) fn rows(&self) -> String {
+        let columns = self.stage.columns.iter().zip(&self.stage.stored).map(|(column, stored)| {
+            let name = alias(column);
+            if column.kind == stored.kind {
+                name
+            } else {
+                format!("{} AS {name}", typed(&name, &column.kind))
+            }
+        });
+        format!(
+            "_cdc_staged AS (
+    SELECT {}
+    FROM {} WHERE {BATCH} = {})",
+            columns.format(", "),
+            table_name(&self.stage.name),
+            text_literal(&self.id.simple().to_string())
+        )
+    }
+
+    /// `_cdc_staged`, and `_cdc_checked`: the same rows, or a failure if they are not all there.
+    ///
+    /// A missing folder reads as no rows, so the check is an aggregate, which has a row even then.
+    /// That row holds keys, not NULLs, lest the planner see that it can join nothing and drop it.
+    pub(super) fn checked_rows(&self, table: &Table) -> String {
+        let filler = self.stage.columns.iter().map(|column| {
+            if table.is_key(&column.name) {
+                format!("max({})", alias(column))
+            } else {
+                "NULL".to_owned()
+            }
+        });
+        format!(
+            "{},
+  _cdc_checked AS (
+    SELECT * FROM _cdc_staged
+    UNION ALL
+    SELECT {} FROM _cdc_staged
+    HAVING IF(count(*) = {}, false, CAST('{WRONG_ROW_COUNT} ' || CAST(count(*) AS varchar) AS boolean)))",
+            self.rows(),
+            filler.format(", "),
+            self.rows
+        )
+    }
+}

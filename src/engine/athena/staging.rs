@@ -1,0 +1,162 @@
+//! Puts batches where Athena can read them, and clears them away.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use arrow_cast::display::FormatOptions;
+use arrow_cast::{CastOptions, cast_with_options};
+use aws_sdk_glue::error::ProvideErrorMetadata;
+use aws_sdk_glue::types::{Column as GlueColumn, SerDeInfo, StorageDescriptor, TableInput};
+use bytes::Bytes;
+use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use uuid::Uuid;
+
+use super::client::Outcome;
+use super::sql::stage::{BATCH, Stage, Staged};
+use crate::change::Time;
+use crate::config::{TableName, Warehouse};
+use crate::engine::glue;
+use crate::error::{Error, Result};
+use crate::schema::{Column, ColumnType, arrow_schema};
+use crate::store::Store;
+use crate::store::aws::call_error;
+
+/// No query can be reading anything older: Athena's longest timeout for DML is four hours.
+const MAX_TIME_IN_USE: Duration = Duration::from_secs(6 * 60 * 60);
+const HIVE_PARQUET: &str = "org.apache.hadoop.hive.ql.io.parquet";
+
+pub struct Staging {
+    store: Store,
+    warehouse: Warehouse,
+    /// The stages that this process has made or found.
+    known: Mutex<HashSet<TableName>>,
+}
+
+impl Staging {
+    pub fn new(store: Store, warehouse: Warehouse) -> Self {
+        Self { store, warehouse, known: Mutex::default() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashSet<TableName>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn put(&self, stage: Stage, batch: &RecordBatch) -> Result<Staged> {
+        super::require_s3(&stage.location)?;
+        let staged = Staged { stage, id: Uuid::new_v4(), rows: batch.num_rows() };
+        let (columns, batch) = (staged.stage.stored.clone(), batch.clone());
+        let upload = async {
+            let file = tokio::task::spawn_blocking(move || encode(&columns, &batch)).await??;
+            self.store.put(&staged.file(), file).await
+        };
+        tokio::try_join!(upload, self.declare(&staged.stage))?;
+        Ok(staged)
+    }
+
+    async fn declare(&self, stage: &Stage) -> Result<()> {
+        if self.known().contains(&stage.name) {
+            return Ok(());
+        }
+        let request = self.store.aws.glue().await.create_table();
+        let request = request.database_name(stage.name.database()).table_input(definition(stage)?);
+        match request.send().await {
+            Err(error) if error.code() != Some("AlreadyExistsException") => {
+                Err(call_error("glue:CreateTable", error).at(&stage.name))
+            }
+            _ => {
+                self.known().insert(stage.name.clone());
+                Ok(())
+            }
+        }
+    }
+
+    /// Deletes a batch whose last query has ended. Where that is in doubt, leave it to `tidy`.
+    pub async fn release(&self, staged: &Staged, outcome: &Outcome) {
+        if outcome.as_ref().is_err_and(|failure| failure.lost_its_stage()) {
+            self.known().remove(&staged.stage.name);
+        }
+        if let Err(error) = self.store.delete(&[staged.file()]).await {
+            tracing::warn!(%error, "a staged batch is left for maintenance to delete");
+        }
+    }
+
+    /// Removes a table's old staged files, and its old stages other than `current`.
+    pub async fn tidy(&self, table: &TableName, current: &[TableName]) -> Result<()> {
+        self.remove(table, current, Time::now().minus(MAX_TIME_IN_USE)).await
+    }
+
+    pub async fn remove_all(&self, table: &TableName) -> Result<()> {
+        self.remove(table, &[], Time::MAX).await
+    }
+
+    async fn remove(&self, table: &TableName, kept: &[TableName], before: Time) -> Result<()> {
+        let (aws, prefix) = (&self.store.aws, Stage::name_prefix(table));
+        for found in glue::tables_starting_with(aws, table.database(), &prefix).await? {
+            let name = table.sibling(found.name().to_owned());
+            let created = found.create_time().and_then(|time| time.to_millis().ok());
+            let created = created.and_then(|millis| Time::from_micros(millis.checked_mul(1_000)?));
+            let is_old = created.unwrap_or_else(Time::now) < before;
+            if is_old && Stage::belongs_to(table, found.name()) && !kept.contains(&name) {
+                glue::delete_table(aws, &name).await?;
+                self.known().remove(&name);
+            }
+        }
+        let files = self.store.list(&Stage::folder(&self.warehouse, table)).await?;
+        let old = files.into_iter().filter(|file| file.modified < before);
+        self.store.delete(&old.map(|file| file.location).collect_vec()).await
+    }
+}
+
+fn encode(columns: &[Column], batch: &RecordBatch) -> Result<Bytes> {
+    let format_options = FormatOptions::new().with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"));
+    let options = CastOptions { safe: false, format_options };
+    let arrays = columns
+        .iter()
+        .zip(batch.columns())
+        .map(|(column, values)| cast_with_options(values, &column.kind.arrow(), &options))
+        .try_collect()?;
+    let batch = RecordBatch::try_new(arrow_schema(columns), arrays)?;
+    // The file is read once and whole, so statistics would only cost time.
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties))?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?.into())
+}
+
+/// With injected projection a query names its folder, so a batch needs no call to Glue.
+fn definition(stage: &Stage) -> Result<TableInput> {
+    let column = |name: &str, kind: &ColumnType| {
+        GlueColumn::builder().name(name).r#type(kind.to_string()).build().map_err(Error::failed)
+    };
+    let columns = stage.stored.iter().map(|each| column(&each.name, &each.kind)).try_collect()?;
+    let serde = format!("{HIVE_PARQUET}.serde.ParquetHiveSerDe");
+    let storage = StorageDescriptor::builder()
+        .set_columns(Some(columns))
+        .location(format!("{}/", stage.location))
+        .input_format(format!("{HIVE_PARQUET}.MapredParquetInputFormat"))
+        .output_format(format!("{HIVE_PARQUET}.MapredParquetOutputFormat"))
+        .serde_info(SerDeInfo::builder().serialization_library(serde).build())
+        .number_of_buckets(-1)
+        .build();
+    TableInput::builder()
+        .name(stage.name.table())
+        .description("Batches on their way into an Iceberg table. dynaberg makes it as needed.")
+        .table_type("EXTERNAL_TABLE")
+        .storage_descriptor(storage)
+        .partition_keys(column(BATCH, &ColumnType::String)?)
+        .parameters("EXTERNAL", "TRUE")
+        .parameters("classification", "parquet")
+        .parameters("projection.enabled", "true")
+        .parameters(format!("projection.{BATCH}.type"), "injected")
+        .parameters("storage.location.template", format!("{}/${{{BATCH}}}/", stage.location))
+        .build()
+        .map_err(Error::failed)
+}
