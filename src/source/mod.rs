@@ -1,1 +1,22 @@
 //! Bytes or AWS calls to changes.
+
+mod event;
+pub mod export;
+pub mod input;
+pub mod json;
+mod progress;
+mod recorded;
+mod records;
+pub mod text;
+
+pub use event::live_event;
+pub use input::Input;
+pub use progress::Progress;
+pub use recorded::recorded;
+pub use records::{Delivered, epoch_time, table_in_arn, write_change, write_dead_letter};
+
+use crate::change::Entry;
+use crate::error::Result;
+
+/// Blocks, so pull it off the async threads. An `Err` is fatal, and names the file and the place.
+pub type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;

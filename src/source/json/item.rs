@@ -1,0 +1,168 @@
+//! DynamoDB JSON to items.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+use super::{Cursor, MAX_VALUE_BYTES, scalar_text};
+use crate::change::{Item, Number, SetKind, Text, Value};
+
+/// Maps and lists within each other. DynamoDB allows 32.
+pub const MAX_NESTING: usize = 64;
+/// Enough of a path to find the attribute by.
+const MAX_PATH_CHARS: usize = 200;
+
+const UNTYPED: &str = r#"is not a DynamoDB value such as {"S": "text"}"#;
+
+/// Why some JSON is no item. It names attributes, never their values.
+#[derive(Debug, Clone)]
+pub struct Fault(Box<(String, String)>);
+
+impl Fault {
+    #[cold]
+    fn new(problem: impl Into<String>) -> Self {
+        Self(Box::new((String::new(), problem.into())))
+    }
+
+    #[cold]
+    fn inside(mut self, step: std::fmt::Arguments<'_>) -> Self {
+        self.0.0 = format!("{step}{}", self.0.0);
+        self
+    }
+
+    /// A sentence such as `NewImage.tags[2] is not base64`, where `image` is `NewImage`.
+    pub fn reason(&self, image: &str) -> String {
+        let (path, problem) = &*self.0;
+        let shown: String = path.chars().take(MAX_PATH_CHARS).collect();
+        let cut = if shown.len() < path.len() { "..." } else { "" };
+        format!("{image}{}{cut} {problem}", shown.escape_debug())
+    }
+}
+
+/// The item that `text` begins with, such as `{"id": {"N": "1"}}`.
+pub fn parse_item(text: &str) -> Result<Item, Fault> {
+    ItemReader::default().item(&mut Cursor::new(text))
+}
+
+/// Keep one for many items, and each costs one allocation of its exact size.
+#[derive(Debug, Default)]
+pub struct ItemReader {
+    /// Kinesis delivery encodes binaries twice.
+    pub base64_twice: bool,
+    /// Set when a binary is read.
+    pub met_binary: bool,
+    /// The attributes of the maps that are open.
+    pending: Vec<(Text, Value)>,
+    /// `1E999` is short to write and long to hold.
+    digits: usize,
+}
+
+impl ItemReader {
+    pub fn item(&mut self, cursor: &mut Cursor<'_>) -> Result<Item, Fault> {
+        self.pending.clear();
+        self.digits = 0;
+        self.map(cursor, 0)
+    }
+
+    fn map(&mut self, cursor: &mut Cursor<'_>, depth: usize) -> Result<Item, Fault> {
+        let malformed = || Fault::new("is not a JSON object");
+        let start = self.pending.len();
+        let mut more = cursor.enter(b'{', b'}').ok_or_else(malformed)?;
+        while more {
+            let name =
+                cursor.name().ok_or_else(|| Fault::new("has a name that is not valid Unicode"))?;
+            let value =
+                self.value(cursor, depth).map_err(|fault| fault.inside(format_args!(".{name}")))?;
+            self.pending.push((Text::new(&name), value));
+            more = cursor.more(b'}').ok_or_else(malformed)?;
+        }
+        Item::new(self.pending.drain(start..).collect())
+            .map_err(|name| Fault::new("occurs twice").inside(format_args!(".{name}")))
+    }
+
+    #[inline]
+    fn value(&mut self, cursor: &mut Cursor<'_>, depth: usize) -> Result<Value, Fault> {
+        let untyped = || Fault::new(UNTYPED);
+        let mut value = None;
+        let mut more = cursor.enter(b'{', b'}').ok_or_else(untyped)?;
+        while more {
+            let tag = cursor.name().ok_or_else(untyped)?;
+            // Some SDKs write all ten tags, nine of them null.
+            if !cursor.eat_text("null")
+                && value.replace(self.tagged(&tag, cursor, depth)?).is_some()
+            {
+                return Err(Fault::new("has more than one type"));
+            }
+            more = cursor.more(b'}').ok_or_else(untyped)?;
+        }
+        value.ok_or_else(|| Fault::new("has no type"))
+    }
+
+    #[inline]
+    fn tagged(&mut self, tag: &str, cursor: &mut Cursor<'_>, depth: usize) -> Result<Value, Fault> {
+        match tag {
+            "S" => string(cursor),
+            "N" => self.number(cursor),
+            "B" => self.binary(cursor),
+            "BOOL" if cursor.eat_text("true") => Ok(Value::Bool(true)),
+            "BOOL" if cursor.eat_text("false") => Ok(Value::Bool(false)),
+            "BOOL" => Err(Fault::new("is a BOOL that is neither true nor false")),
+            "NULL" if cursor.eat_text("true") => Ok(Value::Null),
+            "NULL" => Err(Fault::new("is a NULL that is not true")),
+            "M" | "L" if depth == MAX_NESTING => {
+                Err(Fault::new(format!("is nested more than {MAX_NESTING} levels deep")))
+            }
+            "M" => self.map(cursor, depth + 1).map(Value::Map),
+            "L" => array(cursor, |cursor| self.value(cursor, depth + 1)).map(Value::List),
+            "SS" => Ok(Value::set(SetKind::Strings, array(cursor, string)?)),
+            "NS" => Ok(Value::set(SetKind::Numbers, array(cursor, |at| self.number(at))?)),
+            "BS" => Ok(Value::set(SetKind::Binaries, array(cursor, |at| self.binary(at))?)),
+            _ => Err(Fault::new(UNTYPED)),
+        }
+    }
+
+    /// Hand-written files leave the quotes off.
+    fn number(&mut self, cursor: &mut Cursor<'_>) -> Result<Value, Fault> {
+        let number = (cursor.raw().and_then(scalar_text).and_then(|text| Number::parse(&text)))
+            .ok_or_else(|| Fault::new("is not a number of at most 1,000 digits"))?;
+        self.digits += number.as_str().len();
+        if self.digits > MAX_VALUE_BYTES {
+            return Err(Fault::new("takes the item past the size limit when written out"));
+        }
+        Ok(Value::Number(number))
+    }
+
+    fn binary(&mut self, cursor: &mut Cursor<'_>) -> Result<Value, Fault> {
+        self.met_binary = true;
+        let once = (cursor.string().and_then(|text| BASE64_STANDARD.decode(&*text).ok()))
+            .ok_or_else(|| Fault::new("is not base64"))?;
+        if !self.base64_twice {
+            return Ok(Value::Binary(once));
+        }
+        (BASE64_STANDARD.decode(once).map(Value::Binary))
+            .map_err(|_| Fault::new("is not base64 encoded twice, as Kinesis delivers it"))
+    }
+}
+
+#[inline]
+fn string(cursor: &mut Cursor<'_>) -> Result<Value, Fault> {
+    let is_string = cursor.peek() == Some(b'"');
+    match cursor.string() {
+        Some(text) => Ok(Value::String(Text::new(&text))),
+        None if is_string => Err(Fault::new("is not valid Unicode")),
+        None => Err(Fault::new("is not a JSON string")),
+    }
+}
+
+fn array<'a>(
+    cursor: &mut Cursor<'a>,
+    mut member: impl FnMut(&mut Cursor<'a>) -> Result<Value, Fault>,
+) -> Result<Vec<Value>, Fault> {
+    let malformed = || Fault::new("is not a JSON array");
+    let mut members = Vec::new();
+    let mut more = cursor.enter(b'[', b']').ok_or_else(malformed)?;
+    while more {
+        let at = members.len();
+        members.push(member(cursor).map_err(|fault| fault.inside(format_args!("[{at}]")))?);
+        more = cursor.more(b']').ok_or_else(malformed)?;
+    }
+    Ok(members)
+}

@@ -1,0 +1,91 @@
+//! Our change log: one line holds one change exactly. A stored format; see docs/inputs.md.
+
+use serde::Serialize;
+
+use super::draft::{Draft, Place, Reason};
+use super::fields::Fields;
+use crate::change::{Change, Op, Position, Record};
+use crate::error::{Error, Result};
+use crate::source::json::scalar_text;
+
+/// Of this format and of dead letters.
+pub(super) const VERSION: u32 = 1;
+
+fn op_name(op: Op) -> &'static str {
+    match op {
+        Op::Insert => "insert",
+        Op::Modify => "modify",
+        Op::Remove => "remove",
+        Op::Expire => "expire",
+    }
+}
+
+/// Appends one line.
+pub fn write_change(change: &Change, out: &mut Vec<u8>) {
+    write_member(out, b'{', "dynabergChange", &VERSION);
+    write_member(out, b',', "op", op_name(change.op));
+    write_member(out, b',', "position", change.position.as_str());
+    write_provenance(out, &change.record);
+    let images = [
+        (r#","Keys":"#, Some(&change.key)),
+        (r#","NewImage":"#, change.new.as_ref()),
+        (r#","OldImage":"#, change.old.as_ref()),
+    ];
+    for (name, image) in images {
+        if let Some(image) = image {
+            out.extend(name.as_bytes());
+            image.write_dynamodb_json(out);
+        }
+    }
+    out.extend(b"}\n");
+}
+
+pub(super) fn write_provenance(out: &mut Vec<u8>, record: &Record) {
+    if let Some(table) = &record.source_table {
+        write_member(out, b',', "sourceTable", &**table);
+    }
+    if !record.hashed.is_empty() {
+        write_member(out, b',', "hashed", &record.hashed);
+    }
+    if record.untyped {
+        write_member(out, b',', "untyped", &true);
+    }
+}
+
+pub(super) fn write_member(
+    out: &mut Vec<u8>,
+    before: u8,
+    name: &str,
+    value: &(impl Serialize + ?Sized),
+) {
+    out.extend([before, b'"']);
+    out.extend(name.as_bytes());
+    out.extend(b"\":");
+    // Writing strings and numbers to memory cannot fail.
+    let _ = serde_json::to_writer(out, value);
+}
+
+pub(super) fn check_version(raw: &str) -> Result<()> {
+    if raw.parse() == Ok(VERSION) {
+        return Ok(());
+    }
+    Err(Error::input(format!("it is not in version {VERSION} of dynaberg's own format"))
+        .next("read it with the release of dynaberg that wrote it, or a later one"))
+}
+
+/// Fatal if unreadable: without the list, hashed values would be hashed again.
+pub(super) fn hashed(fields: &Fields<'_>) -> Result<Vec<String>> {
+    (fields.hashed.map_or(Ok(Vec::new()), serde_json::from_str))
+        .map_err(|_| Error::input("`hashed` is not a list of attribute paths"))
+}
+
+pub(super) fn draft(fields: &mut Fields<'_>) -> Result<Draft, Reason> {
+    let name = fields.op.and_then(scalar_text);
+    let op = [Op::Insert, Op::Modify, Op::Remove, Op::Expire]
+        .into_iter()
+        .find(|op| name.as_deref() == Some(op_name(*op)))
+        .ok_or("op is not insert, modify, remove or expire")?;
+    let position = (fields.position.and_then(scalar_text).and_then(|text| Position::parse(&text)))
+        .ok_or("position is not one that dynaberg writes")?;
+    Draft::new(op, Place::Known(position), fields)
+}

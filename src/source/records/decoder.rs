@@ -1,0 +1,191 @@
+//! Tells which form one JSON value has, and reads it as that.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::draft::{Draft, Reason};
+use super::fields::{Fields, Raw, Stop};
+use super::table::TableNames;
+use super::{change_log, dead_letter, incremental, kinesis, refusal, streams};
+use crate::error::Result;
+use crate::source::json::{Cursor, ItemReader, scalar_text};
+
+pub const NO_RECORD: &str = "it is not a DynamoDB change record";
+
+pub enum Found {
+    Record(Decoded),
+    /// An event or a page. The cursor is left before its array of records.
+    Records,
+    /// The event that an on-failure record holds.
+    Payload(String),
+    Other,
+}
+
+pub struct Decoded {
+    pub draft: Result<Draft, Reason>,
+    pub table: Option<Arc<str>>,
+    pub hashed: Vec<String>,
+    pub untyped: bool,
+    /// The record proper, if the value only wraps it.
+    pub inner: Option<Bytes>,
+    pub sequence_number: Option<String>,
+    pub event_id: Option<String>,
+}
+
+impl Decoded {
+    pub fn new(draft: Result<Draft, Reason>) -> Self {
+        Self {
+            draft,
+            table: None,
+            hashed: Vec::new(),
+            untyped: false,
+            inner: None,
+            sequence_number: None,
+            event_id: None,
+        }
+    }
+}
+
+/// What holds a value. Each may hold only those after it, which bounds the recursion.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Within {
+    Input,
+    DeadLetter,
+    Kinesis,
+}
+
+#[derive(Debug, Default)]
+pub struct Decoder {
+    /// Only a live event needs them.
+    pub keeps_identifiers: bool,
+    /// What an incremental export's manifest says.
+    pub has_old_images: bool,
+    items: ItemReader,
+    tables: TableNames,
+}
+
+impl Decoder {
+    /// `None` if the JSON is broken or cut short.
+    pub fn value(&mut self, cursor: &mut Cursor<'_>, within: Within) -> Option<Result<Found>> {
+        let start = *cursor;
+        let mut fields = Fields::default();
+        (self.items.base64_twice, self.items.met_binary) = (false, false);
+        match fields.read(cursor, &mut self.items) {
+            Some(Stop::End) => Some(self.object(&mut fields, cursor.since(&start), within)),
+            Some(Stop::Records) => Some(Ok(Found::Records)),
+            Some(Stop::Items) if within == Within::Input => Some(Err(refusal::scan())),
+            Some(Stop::Items) | None => {
+                *cursor = start;
+                cursor.raw().map(|_| Ok(Found::Other))
+            }
+        }
+    }
+
+    fn object<'a>(
+        &mut self,
+        fields: &mut Fields<'a>,
+        json: &'a str,
+        within: Within,
+    ) -> Result<Found> {
+        let mut decoded = if streams::is_record(fields) {
+            streams::check_view_type(fields)?;
+            Decoded::new(match kinesis::is_record(fields, within == Within::Kinesis) {
+                true => self.kinesis_record(fields, json),
+                false => streams::draft(fields),
+            })
+        } else if let Some(version) = fields.change_version {
+            change_log::check_version(version)?;
+            let hashed = change_log::hashed(fields)?;
+            Decoded { hashed, ..Decoded::new(change_log::draft(fields)) }
+        } else if fields.write_time.is_some() {
+            Decoded::new(incremental::draft(fields, self.has_old_images))
+        } else if kinesis::is_wrapper(fields) && within < Within::Kinesis {
+            match kinesis::payload(fields) {
+                Ok(payload) => self.wrapped(payload.into(), Within::Kinesis)?,
+                Err(reason) => Decoded::new(Err(reason)),
+            }
+        } else if within > Within::Input {
+            return Ok(Found::Other);
+        } else if let Some(version) = fields.dead_letter_version {
+            change_log::check_version(version)?;
+            self.dead_letter(fields)?
+        } else if let (Some(_), Some(payload)) = (fields.batch_info, fields.payload) {
+            return Ok(Found::Payload(scalar_text(payload).unwrap_or(payload.into()).into_owned()));
+        } else {
+            return refusal::recognise(json).map_or(Ok(Found::Other), Err);
+        };
+        decoded.table = decoded.table.or_else(|| self.tables.of(fields));
+        decoded.untyped |= fields.untyped == Some("true");
+        if self.keeps_identifiers {
+            let text = |raw: Raw<'_>| raw.and_then(scalar_text).map(String::from);
+            decoded.sequence_number = text(fields.sequence.or(fields.wrapper_id));
+            decoded.event_id = text(fields.event_id);
+        }
+        Ok(Found::Record(decoded))
+    }
+
+    /// The form shows only once the record has been read, so one with binaries is read again.
+    fn kinesis_record<'a>(
+        &mut self,
+        fields: &mut Fields<'a>,
+        json: &'a str,
+    ) -> Result<Draft, Reason> {
+        if self.items.met_binary {
+            self.items.base64_twice = true;
+            *fields = Fields::default();
+            fields.read(&mut Cursor::new(json), &mut self.items);
+        }
+        kinesis::draft(fields)
+    }
+
+    fn dead_letter(&mut self, letter: &Fields<'_>) -> Result<Decoded> {
+        let mut decoded = match dead_letter::record(letter) {
+            Some(record) => self.wrapped(record.into(), Within::DeadLetter)?,
+            None => Decoded { inner: Some(Bytes::new()), ..Decoded::new(Err(NO_RECORD.into())) },
+        };
+        if decoded.draft.as_ref().is_err_and(|reason| reason == NO_RECORD) {
+            decoded.draft = Err(dead_letter::reason(letter));
+        }
+        for path in change_log::hashed(letter)? {
+            if !decoded.hashed.contains(&path) {
+                decoded.hashed.push(path);
+            }
+        }
+        Ok(decoded)
+    }
+
+    /// Reads bytes that should be one record, and may be anything.
+    pub fn wrapped(&mut self, bytes: Bytes, within: Within) -> Result<Decoded> {
+        let mut decoded = match str::from_utf8(&bytes) {
+            Ok(text) => self.whole(text, within)?,
+            Err(_) => self.not_utf8(&bytes, within)?,
+        };
+        decoded.inner.get_or_insert(bytes);
+        Ok(decoded)
+    }
+
+    fn whole(&mut self, text: &str, within: Within) -> Result<Decoded> {
+        let mut cursor = Cursor::new(text);
+        Ok(match self.value(&mut cursor, within).transpose()? {
+            Some(Found::Record(decoded)) if cursor.peek().is_none() => decoded,
+            _ => Decoded::new(Err(NO_RECORD.into())),
+        })
+    }
+
+    /// Finds the attribute at fault by reading half a surrogate pair in place of the bad bytes.
+    #[cold]
+    fn not_utf8(&mut self, bytes: &[u8], within: Within) -> Result<Decoded> {
+        let marked: String = (bytes.utf8_chunks())
+            .flat_map(|chunk| {
+                [chunk.valid(), if chunk.invalid().is_empty() { "" } else { r"\udc00" }]
+            })
+            .collect();
+        let decoded = self.whole(&marked, within)?;
+        let reason = match decoded.draft {
+            Err(reason) if reason != NO_RECORD => format!("its text is not UTF-8: {reason}"),
+            _ => "its text is not UTF-8".to_owned(),
+        };
+        Ok(Decoded { draft: Err(reason), inner: None, ..decoded })
+    }
+}

@@ -1,0 +1,57 @@
+//! A change as its record states it, and the checks that every form shares.
+
+use super::fields::Fields;
+use crate::change::{Item, Op, Position, Text, Time, Value};
+
+/// Why a record is set aside. It names attributes, never their values.
+pub type Reason = String;
+
+#[derive(Debug)]
+pub struct Draft {
+    pub op: Op,
+    pub key: Item,
+    pub new: Option<Item>,
+    pub old: Option<Item>,
+    pub place: Place,
+}
+
+#[derive(Debug)]
+pub enum Place {
+    Known(Position),
+    /// A Streams record, which in a hand-edited file may need its neighbours to be placed.
+    Stream {
+        time: Option<Time>,
+        sequence: Option<Text>,
+    },
+}
+
+impl Draft {
+    /// Takes the key and the images out of `fields`.
+    pub fn new(op: Op, place: Place, fields: &mut Fields<'_>) -> Result<Self, Reason> {
+        if let Some(fault) = fields.fault.take() {
+            return Err(fault);
+        }
+        let key = fields.keys.take().filter(|key| !key.is_empty()).ok_or("it has no Keys")?;
+        for (name, value) in key.iter() {
+            if !matches!(value, Value::String(_) | Value::Number(_) | Value::Binary(_)) {
+                let (name, tag) = (name.escape_debug(), value.tag());
+                return Err(format!("Keys.{name} is of type {tag}; a key is S, N or B"));
+            }
+        }
+        let new = match op.removes() {
+            true => None,
+            false => Some(fields.new.take().ok_or("it puts an item but has no NewImage")?),
+        };
+        Ok(Self { op, key, new, old: fields.old.take(), place })
+    }
+
+    /// A copied and half-edited record would otherwise overwrite another item's row.
+    pub fn with_matching_key(self) -> Result<Self, Reason> {
+        for (name, value) in self.key.iter() {
+            if self.new.as_ref().and_then(|new| new.get(name)).is_some_and(|new| new != value) {
+                return Err(format!("NewImage.{0} differs from Keys.{0}", name.escape_debug()));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,22 @@
+//! The forms of change records: a file for each, and the reader that tells them apart.
+
+mod change_log;
+mod dead_letter;
+mod decoder;
+mod draft;
+mod fields;
+mod incremental;
+mod kinesis;
+mod order;
+mod reader;
+pub mod refusal;
+mod streams;
+mod table;
+mod time;
+
+pub use change_log::write_change;
+pub use dead_letter::write_dead_letter;
+pub use order::Order;
+pub use reader::{Delivered, RecordReader};
+pub use table::table_in_arn;
+pub use time::epoch_time;

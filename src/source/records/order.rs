@@ -1,0 +1,191 @@
+//! Positions for Streams records. Recorded files are often edited by hand, so there a record
+//! whose time is missing, or contradicts its sequence number, borrows one from its key's past.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use crate::change::{Item, Position, Record, Time};
+use crate::source::Progress;
+
+/// At least this many of the latest records are remembered, and at most twice as many.
+const WINDOW: usize = 100_000;
+/// How many of a key's lower sequence numbers are searched for the latest time. The nearest one
+/// has it unless they were read out of order too.
+const LOOK_BACK: usize = 16;
+/// The most decimal digits that always fit a `u64`.
+const LIMB_DIGITS: usize = 19;
+
+/// A record, as far as order goes. Sorts by key, then as its position does within one time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Seen {
+    /// A hash of the table and the key.
+    key: u64,
+    /// The last 57 digits, of which DynamoDB uses 40.
+    sequence: [u64; 3],
+    /// For a record with no sequence number, which borrows that too: its count among such.
+    unnumbered: u64,
+    /// `Time::MAX` if it has none.
+    own_time: Time,
+}
+
+/// The times that records were given.
+#[derive(Debug, Default)]
+struct Generation {
+    /// Indexed only on demand, so a file in time order pays one push a record.
+    unsorted: Vec<(Seen, Time)>,
+    sorted: BTreeMap<Seen, Time>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Oddity {
+    NoTime,
+    BorrowedTime,
+    TimeRunsBackwards,
+    NoSequenceNumber,
+}
+
+#[derive(Debug)]
+pub struct Order {
+    progress: Progress,
+    remembers: bool,
+    /// The current one, and the one before.
+    generations: [Generation; 2],
+    latest: Time,
+    unnumbered: u64,
+    has_warned: [bool; 4],
+}
+
+impl Order {
+    pub fn recorded(progress: &Progress) -> Self {
+        Self { remembers: true, ..Self::live(progress) }
+    }
+
+    /// Each record is placed by itself alone, so that every delivery of it agrees.
+    pub fn live(progress: &Progress) -> Self {
+        Self {
+            progress: progress.clone(),
+            remembers: false,
+            generations: Default::default(),
+            latest: Time::MIN,
+            unnumbered: 0,
+            has_warned: [false; 4],
+        }
+    }
+
+    /// `sequence` must be ASCII digits. `None` if they are too many for a position.
+    pub(super) fn position(
+        &mut self,
+        record: &Record,
+        key: &Item,
+        time: Option<Time>,
+        sequence: Option<&str>,
+    ) -> Option<Position> {
+        let key = FixedState::default().hash_one((&record.source_table, key));
+        let own_time = time.unwrap_or(Time::MAX);
+        let Some(sequence) = sequence else {
+            return self.unnumbered_position(record, key, time);
+        };
+        let seen = Seen { key, sequence: limbs(sequence), unnumbered: 0, own_time };
+        let given = match time {
+            Some(time) if time >= self.latest => time,
+            _ => self.time_from_past(record, seen, time),
+        };
+        self.remember(seen, given);
+        Position::sequenced(given, sequence)
+    }
+
+    fn time_from_past(&mut self, record: &Record, seen: Seen, time: Option<Time>) -> Time {
+        self.sort();
+        if let Some(first) = self.generations.iter().find_map(|past| past.sorted.get(&seen)) {
+            return *first;
+        }
+        let earlier = self.before(seen).map(|(_, time)| time).max();
+        match (time, earlier) {
+            (None, None) => self.warn(record, Oddity::NoTime),
+            (None, Some(_)) => self.warn(record, Oddity::BorrowedTime),
+            _ if earlier > time => self.warn(record, Oddity::TimeRunsBackwards),
+            _ => {}
+        }
+        time.max(earlier).unwrap_or(Time::EPOCH)
+    }
+
+    /// Just after the key's highest sequence number so far, and before the next one.
+    fn unnumbered_position(
+        &mut self,
+        record: &Record,
+        key: u64,
+        time: Option<Time>,
+    ) -> Option<Position> {
+        self.warn(record, Oddity::NoSequenceNumber);
+        self.unnumbered += 1;
+        self.sort();
+        let own_time = time.unwrap_or(Time::MAX);
+        let last = Seen { key, sequence: [u64::MAX; 3], unnumbered: self.unnumbered, own_time };
+        let sequence = self.before(last).map(|(seen, _)| seen.sequence).max().unwrap_or_default();
+        let seen = Seen { sequence, ..last };
+        let given = time.unwrap_or_else(|| self.time_from_past(record, seen, None));
+        self.remember(seen, given);
+        let digits = sequence.map(|limb| format!("{limb:0LIMB_DIGITS$}")).concat();
+        Position::parse(&format!(
+            "{}+{:012}",
+            Position::sequenced(given, &digits)?,
+            self.unnumbered
+        ))
+    }
+
+    fn before(&self, seen: Seen) -> impl Iterator<Item = (Seen, Time)> {
+        self.generations.iter().flat_map(move |past| {
+            let nearest = past.sorted.range(..seen).rev().take(LOOK_BACK);
+            nearest
+                .map(|(other, time)| (*other, *time))
+                .take_while(move |(other, _)| other.key == seen.key)
+        })
+    }
+
+    fn sort(&mut self) {
+        for Generation { unsorted, sorted } in &mut self.generations {
+            sorted.extend(unsorted.drain(..));
+        }
+    }
+
+    fn remember(&mut self, seen: Seen, time: Time) {
+        if !self.remembers {
+            return;
+        }
+        let [current, previous] = &mut self.generations;
+        if current.unsorted.len() + current.sorted.len() >= WINDOW {
+            std::mem::swap(current, previous);
+            current.unsorted.clear();
+            current.sorted.clear();
+        }
+        current.unsorted.push((seen, time));
+        self.latest = self.latest.max(time);
+    }
+
+    fn warn(&mut self, record: &Record, oddity: Oddity) {
+        if std::mem::replace(&mut self.has_warned[oddity as usize], true) {
+            return;
+        }
+        let text = match oddity {
+            Oddity::NoTime => "it has no time, so it is dated 1970-01-01",
+            Oddity::BorrowedTime => "it has no time, so it takes that of its key's previous change",
+            Oddity::TimeRunsBackwards => {
+                "its time is earlier than that of its key's previous change, so it takes that time"
+            }
+            Oddity::NoSequenceNumber => {
+                "it has no SequenceNumber, so within one time it keeps its order in this input"
+            }
+        };
+        self.progress.warn(format_args!("{record}: {text}; likewise any later such record"));
+    }
+}
+
+fn limbs(digits: &str) -> [u64; 3] {
+    let mut limbs = [0; 3];
+    for (limb, digits) in limbs.iter_mut().rev().zip(digits.as_bytes().rchunks(LIMB_DIGITS)) {
+        *limb = digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+    }
+    limbs
+}

@@ -1,0 +1,46 @@
+//! What to tell someone whose input is not change records.
+
+use crate::error::Error;
+
+const PLAIN_ROWS: &str = "give DynamoDB change records; for a change log of plain rows (CSV, JSON \
+                          Lines or Parquet), name its time column with --time-column; for a full \
+                          copy, use `dynaberg snapshot`";
+
+pub fn not_json() -> Error {
+    Error::input("it is not JSON that starts with `{` or `[`").next(PLAIN_ROWS)
+}
+
+pub fn no_record() -> Error {
+    Error::input("this JSON is not a DynamoDB change record").next(PLAIN_ROWS)
+}
+
+pub fn scan() -> Error {
+    full_copy("the output of a scan or query")
+}
+
+pub fn full_copy(what: &str) -> Error {
+    Error::input(format!("it is {what}, which holds items and no changes"))
+        .next("load it with `dynaberg snapshot`")
+}
+
+pub fn pointer() -> Error {
+    Error::input(
+        "it is a Lambda on-failure record, which points into a stream and holds no changes",
+    )
+    .next("fetch them with `dynaberg redrive`, before the stream drops them")
+}
+
+/// For JSON that is no change record, but something that we know.
+pub fn recognise(json: &str) -> Option<Error> {
+    let holds = |name: &str| json.contains(name);
+    // Also inside the message of SNS or SQS.
+    if holds("DDBStreamBatchInfo") || holds("KinesisBatchInfo") {
+        Some(pointer())
+    } else if holds("\"manifestFilesS3Key\"") || holds("\"dataFileS3Key\"") {
+        let step = "give the export's folder, with its manifests under their own names";
+        Some(Error::input("it is the manifest of an export").next(step))
+    } else {
+        let first_name = json.strip_prefix('{')?.trim_start();
+        first_name.starts_with("\"Item\"").then(|| full_copy("data of a full export"))
+    }
+}

@@ -1,0 +1,70 @@
+//! Records of DynamoDB Streams, as Lambda, Pipes and `get-records` give them.
+
+use serde::Deserialize;
+
+use super::draft::{Draft, Place, Reason};
+use super::fields::Fields;
+use super::time::record_time;
+use crate::change::{Op, Text};
+use crate::error::{Error, Result};
+use crate::source::json::scalar_text;
+
+/// The most that a position holds. DynamoDB's have up to 40.
+const MAX_SEQUENCE_DIGITS: usize = 999;
+
+/// Lambda's spelling, and the Streams API's.
+#[derive(Deserialize)]
+struct Identity {
+    #[serde(rename = "type", alias = "Type")]
+    kind: String,
+    #[serde(rename = "principalId", alias = "PrincipalId")]
+    principal: String,
+}
+
+/// Also true of a record that has lost its `dynamodb` member.
+pub fn is_record(fields: &Fields<'_>) -> bool {
+    fields.has_dynamodb || op(fields).is_ok()
+}
+
+/// A wrong view type spoils every record, so it stops the run instead of setting them all aside.
+pub fn check_view_type(fields: &Fields<'_>) -> Result<()> {
+    match fields.view_type.and_then(scalar_text).as_deref() {
+        Some(view @ ("KEYS_ONLY" | "OLD_IMAGE")) => Err(Error::input(format!(
+            "the stream's view type is {view}, so its records lack the items' new values"
+        ))
+        .next("give the table a stream with the view type NEW_AND_OLD_IMAGES (or NEW_IMAGE)")),
+        _ => Ok(()),
+    }
+}
+
+pub fn draft(fields: &mut Fields<'_>) -> Result<Draft, Reason> {
+    let sequence = |raw| {
+        let is_number = |text: &str| {
+            (1..=MAX_SEQUENCE_DIGITS).contains(&text.len())
+                && text.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        (scalar_text(raw).filter(|text| is_number(text)).map(Text::new))
+            .ok_or("SequenceNumber is not a whole number")
+    };
+    let place = Place::Stream {
+        time: record_time(fields)?,
+        sequence: fields.sequence.map(sequence).transpose()?,
+    };
+    Draft::new(op(fields)?, place, fields)?.with_matching_key()
+}
+
+pub fn op(fields: &Fields<'_>) -> Result<Op, &'static str> {
+    match scalar_text(fields.event_name.ok_or("it has no eventName")?).as_deref() {
+        Some("INSERT") => Ok(Op::Insert),
+        Some("MODIFY") => Ok(Op::Modify),
+        Some("REMOVE") if fields.user_identity.is_some_and(is_time_to_live) => Ok(Op::Expire),
+        Some("REMOVE") => Ok(Op::Remove),
+        _ => Err("eventName is not INSERT, MODIFY or REMOVE"),
+    }
+}
+
+fn is_time_to_live(identity: &str) -> bool {
+    serde_json::from_str(identity).is_ok_and(|Identity { kind, principal }| {
+        kind == "Service" && principal == "dynamodb.amazonaws.com"
+    })
+}

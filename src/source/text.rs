@@ -1,0 +1,88 @@
+//! Opens a file as a stream of text, whatever its compression and byte-order mark.
+
+use std::io::{self, Read};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use md5::{Digest, Md5};
+use tokio::runtime::Handle;
+
+use super::Progress;
+use super::input::{Input, InputFile};
+use crate::error::{Error, Result};
+use crate::store::Store;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+pub type Reader = Box<dyn Read + Send>;
+
+/// Made on the runtime, and used on a blocking thread.
+#[derive(Debug, Clone)]
+pub struct Opener {
+    store: Store,
+    progress: Progress,
+    runtime: Handle,
+}
+
+impl Opener {
+    pub fn new(store: &Store, progress: &Progress) -> Self {
+        Self { store: store.clone(), progress: progress.clone(), runtime: Handle::current() }
+    }
+
+    /// UTF-8 without a byte-order mark. Invalid bytes pass unchanged, for the caller to refuse.
+    pub fn text(&self, file: &InputFile) -> Result<Reader> {
+        let mut stored = self.bytes(file)?;
+        let mut magic = Vec::new();
+        (stored.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic))
+            .map_err(|error| read_error(&error).at(&file.input))?;
+        let is_gzip = magic == GZIP_MAGIC;
+        let stored = io::Cursor::new(magic).chain(stored);
+        Ok(if is_gzip {
+            Box::new(decoded(MultiGzDecoder::new(stored)))
+        } else {
+            Box::new(decoded(stored))
+        })
+    }
+
+    /// The file as it is stored.
+    pub fn bytes(&self, file: &InputFile) -> Result<Reader> {
+        let inner: Reader = match &file.input {
+            Input::Stdin => Box::new(io::stdin()),
+            Input::At(location) => self.runtime.block_on(self.store.open(location))?,
+        };
+        let checksum = file.md5.clone().map(|expected| (Md5::new(), expected));
+        Ok(Box::new(Metered { inner, progress: self.progress.clone(), checksum }))
+    }
+}
+
+pub(super) fn decoded<R: Read>(bytes: R) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// For a failure of one of these readers.
+pub fn read_error(error: &io::Error) -> Error {
+    Error::input(format!("cannot read on: {error}"))
+        .next("if the file is damaged or cut short, copy or download it again")
+}
+
+struct Metered {
+    inner: Reader,
+    progress: Progress,
+    checksum: Option<(Md5, String)>,
+}
+
+impl Read for Metered {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.progress.add_read_bytes(count as u64);
+        if let Some((digest, expected)) = &mut self.checksum {
+            digest.update(&buffer[..count]);
+            let has_ended = count == 0 && !buffer.is_empty();
+            if has_ended && BASE64_STANDARD.encode(digest.clone().finalize()) != *expected {
+                return Err(io::Error::other("its MD5 checksum is not the one in its manifest"));
+            }
+        }
+        Ok(count)
+    }
+}
