@@ -6,6 +6,8 @@ mod merge;
 mod read;
 mod results;
 mod sql;
+#[cfg(test)]
+mod stack;
 mod staging;
 
 use std::sync::Arc;

@@ -208,14 +208,18 @@ pub fn inspect(table: &Table) -> String {
     )
 }
 
-/// The fields of a `Footprint`, in its order. `$files` lists a delete file once for each data
-/// file that it applies to.
+/// The fields of a `Footprint`, in its order, from the totals that each commit records.
+/// `$files` would leave out delete files.
 pub fn footprint(name: &TableName) -> String {
+    let totals = ["total-data-files", "total-delete-files", "total-files-size"].map(|total| {
+        format!("coalesce(max(IF(_cdc_current IS NOT NULL, element_at(summary, '{total}'))), '0')")
+    });
     format!(
-        "SELECT count_if(content = 0), count_if(content <> 0), coalesce(sum(file_size_in_bytes), 0),
-  (SELECT count(*) FROM {})
-FROM (SELECT DISTINCT content, file_path, file_size_in_bytes FROM {}) AS _cdc_files",
+        "SELECT {}, count(*)
+FROM {} LEFT JOIN (SELECT snapshot_id AS _cdc_current FROM {} WHERE name = 'main') AS _cdc_main
+  ON snapshot_id = _cdc_current",
+        totals.join(",\n  "),
         metadata_table(name, "snapshots"),
-        metadata_table(name, "files")
+        metadata_table(name, "refs")
     )
 }

@@ -1,0 +1,149 @@
+//! Values of every type through a mirror, and the statements that only a mirror or maintenance has.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{Fixture, Row, batch, lines, text, time};
+use crate::change::{Position, Time};
+use crate::engine::athena::sql::stage::Stage;
+use crate::engine::{Engine, Selection, Snapshot, Write, glue};
+use crate::error::ErrorKind;
+use crate::schema::table::{GONE, POSITION};
+use crate::schema::{Cell, Column, ColumnType};
+
+fn position(sequence: u32) -> (&'static str, Cell<'static>) {
+    (POSITION, text(Position::sequenced(Time::EPOCH, &sequence.to_string()).unwrap()))
+}
+
+fn put(id: &str, sequence: u32) -> Row<'static> {
+    vec![("id", text(id)), position(sequence)]
+}
+
+fn remove(id: &str, sequence: u32) -> Row<'static> {
+    vec![("id", text(id)), position(sequence), (GONE, text("delete"))]
+}
+
+#[tokio::test]
+async fn values_of_every_type_come_back_exactly_alone_and_nested() {
+    let stamp = |text| Cell::time(Some(time(text)));
+    let day = |text| Cell::Date(Time::parse_date(text).unwrap().to_epoch_days());
+    let largest = 10i128.pow(38) - 1;
+    let samples = [
+        ("boolean", [true, false, true].map(Cell::Boolean)),
+        ("int", [i32::MIN, 0, i32::MAX].map(Cell::Int)),
+        ("bigint", [i64::MIN, 0, i64::MAX].map(Cell::Bigint)),
+        ("float", [1.000_000_1, f32::MIN_POSITIVE, f32::MAX].map(Cell::Float)),
+        ("double", [0.1 + 0.2, 5e-324, f64::MIN].map(Cell::Double)),
+        ("decimal(38,9)", [-largest, 0, 1].map(Cell::Decimal)),
+        ("decimal(5,2)", [-99_999, 0, 1].map(Cell::Decimal)),
+        ("date", ["0001-01-01", "1582-10-10", "9999-12-31"].map(day)),
+        (
+            "timestamp",
+            ["0001-01-01", "1500-02-28T23:59:59.000001", "9999-12-31T23:59:59.999999"].map(stamp),
+        ),
+        ("string", ["", "null", "'); -- \\ \" ? \0 \r\n 😀"].map(text)),
+        ("binary", [&b""[..], b"\0", b"\xff\xfe"].map(|bytes| Cell::Binary(bytes.into()))),
+    ];
+    let mut columns = vec![("id".to_owned(), "binary".to_owned())];
+    for (at, (kind, _)) in samples.iter().enumerate() {
+        columns.push((format!("_plain_{at}"), (*kind).to_owned()));
+        columns.push((
+            format!("nested_{at}_with_a_name_too_long_to_repeat"),
+            format!("struct<order:array<{kind}>,from:map<{kind},struct<x:{kind}>>>"),
+        ));
+    }
+    let declared = columns.iter().map(|(name, kind)| (name.as_str(), kind.as_str())).collect_vec();
+    let fixture = Fixture::new(&declared, None).await;
+
+    let key = |id: u8| vec![("id", Cell::Binary(vec![id, b'\''].into()))];
+    let row = |id: u8| {
+        let cells = samples.iter().flat_map(|(_, values)| match values.get(usize::from(id)) {
+            Some(value) => {
+                let list = Cell::Array(vec![value.clone(), Cell::Null]);
+                let map = Cell::Map(vec![(value.clone(), Cell::Struct(vec![value.clone()]))]);
+                [value.clone(), Cell::Struct(vec![list, map])]
+            }
+            None if id == 3 => [Cell::Null, Cell::Struct(vec![Cell::Array(vec![]), Cell::Null])],
+            None => [Cell::Null, Cell::Null],
+        });
+        let names = declared[1..].iter().map(|(name, _)| *name);
+        key(id).into_iter().chain(names.zip(cells)).chain([position(1)]).collect_vec()
+    };
+    let rows = (0..5).map(row).collect_vec();
+    fixture.merge(&rows).await;
+    fixture.assert_holds(&rows).await;
+
+    // Few keys travel as parameters, and many are staged.
+    let key_columns = &fixture.table.columns[..1];
+    for keys in [vec![1, 2], [1, 2].into_iter().chain(100..200).collect()] {
+        let keys = Some(batch(key_columns, &keys.into_iter().map(key).collect_vec()));
+        let columns = Some(key_columns.to_vec());
+        let found = fixture.read(Selection { keys, columns, ..Selection::default() }).await;
+        assert_eq!(found, lines(&batch(key_columns, &rows[1..3])));
+    }
+}
+
+#[tokio::test]
+async fn a_mirror_is_ordered_by_positions_and_tombstones_through_its_whole_life() {
+    let mut fixture = Fixture::new(&[("id", "string")], None).await;
+    let name = &fixture.table.name.clone();
+    fixture.sql("INSERT INTO $t (id) VALUES ('a'), ('b')").await;
+    let first = [put("a", 5), remove("b", 5), put("c", 5), remove("d", 5), remove("e", 5)];
+    assert_eq!(fixture.merge(&first).await, 3);
+    let then = fixture.engine.inspect(&fixture.table).await.unwrap().snapshots[0].clone();
+
+    // A writer that has not seen a new column must not merge.
+    let added = [Column::new("later", ColumnType::Int)];
+    let _ = fixture.write(Write::AddColumns { name, columns: &added }).await;
+    let again = fixture.engine.write(Write::AddColumns { name, columns: &added }).await;
+    assert_eq!(again.unwrap_err().kind(), ErrorKind::Conflict);
+    let changes = batch(&fixture.table.batch_columns(), &[put("a", 9)]);
+    let stale = fixture.engine.write(Write::Merge { table: &fixture.table, batch: &changes }).await;
+    assert_eq!(stale.unwrap_err().kind(), ErrorKind::Conflict);
+    let column = &Column { comment: Some(r#"it's "\n""#.to_owned()), ..added[0].clone() };
+    let _ = fixture.write(Write::Comment { name, column }).await;
+    fixture.table.columns = fixture.engine.columns(name).await.unwrap().unwrap();
+    assert_eq!(fixture.table.columns.last(), Some(column));
+
+    let second = [put("a", 5), put("b", 5), remove("c", 4), put("d", 6), remove("e", 5)];
+    assert_eq!(fixture.merge(&second).await, 1);
+    let past = Selection { snapshot: Some(Snapshot::At(then.committed_at)), ..Default::default() };
+    let as_it_was = batch(&fixture.table.columns, &[put("a", 5), put("c", 5)]);
+    assert_eq!(fixture.read(past).await, lines(&as_it_was));
+
+    // What a racing writer can leave: a row that is older than its tombstone.
+    fixture.sql("INSERT INTO $t (id) VALUES ('e')").await;
+    let tombstones = Selection { tombstones: true, ..Selection::default() };
+    assert_eq!(fixture.read(tombstones.clone()).await.len(), 4);
+    let sweep = Write::Sweep { table: &fixture.table, forget_before: Some(Time::now()) };
+    assert_eq!(fixture.write(sweep).await.rows, 1);
+    assert_eq!(fixture.read(tombstones).await.len(), 0);
+
+    let before = fixture.engine.footprint(name).await.unwrap();
+    let _ = fixture.write(Write::Compact { name }).await;
+    let _ = fixture.write(Write::Vacuum { name, retention: Duration::ZERO }).await;
+    let after = fixture.engine.footprint(name).await.unwrap();
+    assert!(before.delete_files > 0 && before.data_files > 1, "{before:?}");
+    assert!(after.data_files == 1 && after.snapshots < before.snapshots, "{after:?}");
+    fixture.assert_holds(&[put("a", 5), put("c", 5), put("d", 6)]).await;
+
+    let _ = fixture.write(Write::Drop { name }).await;
+    let left = fixture.engine.tables(Some(name.database())).await.unwrap();
+    assert_eq!(left, [name.tombstones()]);
+    let (aws, prefix) = (&fixture.engine.aws, Stage::name_prefix(name));
+    assert!(glue::tables_starting_with(aws, name.database(), &prefix).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_staging_table_that_vanishes_is_made_again() {
+    let fixture = Fixture::new(&[("id", "string")], None).await;
+    let stage = Stage::for_changes(&fixture.engine.warehouse, &fixture.table);
+    let changes = batch(&fixture.table.batch_columns(), &[put("a", 1)]);
+    fixture.engine.staging.put(stage.clone(), &changes).await.unwrap();
+    glue::delete_table(&fixture.engine.aws, &stage.name).await.unwrap();
+
+    let merge = Write::Merge { table: &fixture.table, batch: &changes };
+    assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
+    assert_eq!(fixture.write(merge).await.rows, 1);
+}
