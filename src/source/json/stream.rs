@@ -14,6 +14,8 @@ use crate::source::text::{Reader, read_error};
 pub const MAX_VALUE_BYTES: usize = 32 << 20;
 /// Small enough to stay in the processor's cache until it is parsed.
 const READ_BYTES: usize = 256 << 10;
+/// Each costs memory to remember, and so many are no text at all.
+const MAX_INVALID_BYTES: usize = 1 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Errors give the line and column; the caller adds the file and the record.
@@ -113,7 +115,7 @@ impl JsonStream {
         }
         self.parse(|cursor| cursor.raw().map(drop))?;
         if let Some((offset, _)) = self.invalid_in_last().next() {
-            return Err(self.error_at(offset, "the text is not UTF-8").next("save it as UTF-8"));
+            return Err(self.not_utf8(offset));
         }
         Ok(Some(&self.window[self.start..self.at]))
     }
@@ -181,6 +183,10 @@ impl JsonStream {
         }
     }
 
+    fn not_utf8(&self, offset: usize) -> Error {
+        self.error_at(offset, "the text is not UTF-8").next("save it as UTF-8")
+    }
+
     fn too_long(&self) -> Error {
         let cause = format!("one value is over the limit of {} MiB", MAX_VALUE_BYTES >> 20);
         self.error_at(self.at, &cause)
@@ -216,6 +222,9 @@ impl JsonStream {
                 .map_err(|error| read_error(&error))?;
             self.has_ended = count < READ_BYTES;
             self.decode();
+            if self.invalid.len() > MAX_INVALID_BYTES {
+                return Err(self.not_utf8(self.invalid[0].0));
+            }
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use crate::source::json::{Cursor, ItemReader, scalar_text};
 
 pub const NO_RECORD: &str = "it is not a DynamoDB change record";
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each record")]
 pub enum Found {
     Record(Decoded),
     /// An event or a page. The cursor is left before its array of records.

@@ -18,7 +18,7 @@ pub fn draft(fields: &mut Fields<'_>, has_old_images: bool) -> Result<Draft, Rea
     Draft::new(op, Place::Known(Position::copied(time, time)), fields)?.with_matching_key()
 }
 
-/// Exports write `{"N": "..."}`; AWS's guide shows the bare number.
+/// Exports write `{"N": "..."}`; the bare number is taken too.
 fn write_time(raw: &str) -> Option<Time> {
     let mut cursor = Cursor::new(raw);
     if cursor.eat(b'{') && cursor.name()? != "N" {

@@ -12,6 +12,8 @@ mod reader;
 pub mod refusal;
 mod streams;
 mod table;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use change_log::write_change;
