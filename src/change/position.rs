@@ -4,6 +4,9 @@ use std::fmt;
 
 use super::Time;
 
+const HASHED: &str = "|1|h:";
+const BACKDATED: &str = "|1|e:";
+
 /// `<time>|<class>|<tie-break>`, in ASCII without `;`, which sorts the same in Rust and in SQL.
 /// It is stored in tables; docs/format.md lists its forms.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,7 +28,7 @@ impl Position {
     }
 
     pub(super) fn hashed(time: Time, hash: &str) -> Self {
-        Self(format!("{time}|1|h:{hash}"))
+        Self(format!("{time}{HASHED}{hash}"))
     }
 
     /// A row of a snapshot or an export. Streams round their times down to the second, so a copy
@@ -36,7 +39,16 @@ impl Position {
 
     /// This position dated by an attribute. Changes of one date keep their order.
     pub fn backdated(&self, time: Time) -> Self {
-        Self(format!("{time}|1|e:{self}"))
+        Self(format!("{time}{BACKDATED}{self}"))
+    }
+
+    pub fn is_backdated(&self) -> bool {
+        self.0[Time::WIDTH..].starts_with(BACKDATED)
+    }
+
+    /// The position that this one was backdated from.
+    pub fn before_backdating(&self) -> Option<Self> {
+        Self::parse(self.0[Time::WIDTH..].strip_prefix(BACKDATED)?)
     }
 
     /// Reads the text of a position.
@@ -59,7 +71,7 @@ impl Position {
 
     /// Whether the tie-break is a hash of the change's content.
     pub fn is_hashed(&self) -> bool {
-        self.0[Time::WIDTH..].starts_with("|1|h:")
+        self.0[Time::WIDTH..].starts_with(HASHED)
     }
 
     pub fn as_str(&self) -> &str {

@@ -49,6 +49,18 @@ impl Value {
         }
     }
 
+    /// Roughly the length of its DynamoDB JSON.
+    fn size(&self) -> usize {
+        10 + match self {
+            Self::Null | Self::Bool(_) => 0,
+            Self::String(text) => text.len(),
+            Self::Number(number) => number.as_str().len(),
+            Self::Binary(bytes) => bytes.len(),
+            Self::Set(_, members) | Self::List(members) => members.iter().map(Self::size).sum(),
+            Self::Map(item) => item.size(),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -105,6 +117,11 @@ impl Item {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Text, &Value)> + Clone {
         self.0.iter().map(|(name, value)| (name, value))
+    }
+
+    /// Roughly the length of its DynamoDB JSON, for bounding batches.
+    pub fn size(&self) -> usize {
+        self.iter().map(|(name, value)| name.len() + value.size()).sum()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -29,6 +29,15 @@ pub struct Options {
     /// The key's attributes [default: the source's or the table's]
     #[arg(long, global = true, env = "DYNABERG_KEY", value_name = "A,B", value_delimiter = ',')]
     pub key: Option<Vec<String>>,
+    /// Take only the records of these DynamoDB tables; * stands for any text
+    #[arg(
+        long = "source-table",
+        global = true,
+        env = "DYNABERG_SOURCE_TABLE",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    pub sources: Vec<String>,
     /// What happens to an attribute that has no column [default: evolve]
     #[arg(long, global = true, env = "DYNABERG_SCHEMA", ignore_case = true)]
     pub schema: Option<SchemaPolicy>,
@@ -111,6 +120,9 @@ impl Options {
             let key = self.key.clone().or(target.key.take()).or(file.key.clone());
             target.key = key.map(|key| key.iter().map(|name| name.trim().to_owned()).collect());
             target.schema = self.schema.or(target.schema).or(file.schema);
+            let sources = [self.sources.clone(), target.sources.clone(), file.sources.clone()];
+            target.sources =
+                sources.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
             target.check()?;
         }
         let settings = Settings {

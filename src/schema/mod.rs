@@ -1,9 +1,20 @@
 //! Names, types, inference, and the projection of changes into Arrow. No I/O.
 
 mod cell;
+mod fit;
+mod infer;
+mod keys;
+mod names;
+mod plan;
+mod project;
+mod shape;
 pub mod table;
 mod types;
 
 pub use cell::{Cell, ColumnBuilder, value_at};
+pub use keys::{KeyBuilder, comparable_rows};
+pub use plan::{Plan, Step, plan};
+pub use project::{Projected, project};
+pub use shape::Shape;
 pub use table::Table;
 pub use types::{Column, ColumnType, arrow_schema};

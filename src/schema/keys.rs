@@ -1,0 +1,87 @@
+//! Items' keys as values of a table's key columns.
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_row::{RowConverter, Rows, SortField};
+use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
+
+use super::fit::Fitting;
+use super::{Cell, Column, ColumnBuilder, Shape, Table, arrow_schema};
+use crate::change::{Item, Text};
+use crate::error::Result;
+
+/// Collects keys into a batch of [`Table::key_columns`].
+pub struct KeyBuilder<'a> {
+    shape: &'a Shape,
+    columns: Vec<Column>,
+    builders: Vec<ColumnBuilder>,
+    places: HashMap<Text, Option<usize>>,
+    cells: Vec<Cell<'a>>,
+}
+
+impl<'a> KeyBuilder<'a> {
+    pub fn new(table: &Table, shape: &'a Shape) -> Self {
+        let columns = table.key_columns().cloned().collect_vec();
+        let builders = columns.iter().map(|column| ColumnBuilder::new(&column.kind)).collect();
+        Self { shape, columns, builders, places: HashMap::new(), cells: Vec::new() }
+    }
+
+    /// Adds a row, or nothing and says why. `untyped` is `Record::untyped`.
+    pub fn append(&mut self, key: &'a Item, untyped: bool) -> Result<(), String> {
+        let mismatch = |columns: &[Column]| {
+            let (found, wanted) = (
+                key.iter().map(|(name, _)| name).join(", "),
+                columns.iter().map(|column| &column.name).join(", "),
+            );
+            format!("its key is ({found}), and the table's is ({wanted})")
+        };
+        self.cells.clear();
+        self.cells.resize(self.columns.len(), Cell::Null);
+        for (name, value) in key.iter() {
+            let place = match self.places.get(name) {
+                Some(place) => *place,
+                None => *self
+                    .places
+                    .entry(name.clone())
+                    .or_insert(self.shape.locate(name, &self.columns)),
+            };
+            let place = place
+                .filter(|place| self.cells[*place] == Cell::Null)
+                .ok_or_else(|| mismatch(&self.columns))?;
+            let column = &self.columns[place];
+            let fitting = Fitting { unit: self.shape.unit(&column.name), one_spelling: !untyped };
+            self.cells[place] = fitting
+                .fit(value, &column.kind)
+                .filter(|cell| *cell != Cell::Null)
+                .ok_or_else(|| {
+                    format!(
+                        "its key attribute {name} ({}) does not fit column {} of type {}",
+                        value.tag(),
+                        column.name,
+                        column.kind
+                    )
+                })?;
+        }
+        if self.cells.contains(&Cell::Null) {
+            return Err(mismatch(&self.columns));
+        }
+        self.builders
+            .iter_mut()
+            .zip(&self.cells)
+            .try_for_each(|(builder, cell)| builder.append(cell))
+            .map_err(|error| error.to_string())
+    }
+
+    pub fn finish(self) -> Result<RecordBatch> {
+        let arrays = self.builders.into_iter().map(ColumnBuilder::finish).try_collect()?;
+        Ok(RecordBatch::try_new(arrow_schema(&self.columns), arrays)?)
+    }
+}
+
+/// Each row of these columns as bytes that compare as the values do, part by part.
+pub fn comparable_rows(columns: &[ArrayRef]) -> Result<Rows> {
+    let converter = RowConverter::new(
+        columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+    )?;
+    Ok(converter.convert_columns(columns)?)
+}

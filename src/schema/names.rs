@@ -1,0 +1,82 @@
+//! From attribute names to column names. The mapping needs no stored state, so it must never change.
+
+use super::table::PREFIX;
+use crate::change::short_hash;
+
+/// Athena's limit.
+const MAX_LENGTH: usize = 255;
+const HASH_BYTES: usize = 4;
+
+/// Lower case, with `_` for anything but `a-z0-9_`. Where that would lose too much, or meet one of
+/// our columns or the `reserved` ones, a hash of the attribute's name is added.
+pub fn column_name(attribute: &str, reserved: &[String]) -> String {
+    let plain = |letter: char| {
+        if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' }
+    };
+    let mut name: String = attribute.chars().map(plain).collect();
+    let looks_like_ours = name.starts_with(PREFIX);
+    if attribute.is_ascii()
+        && (1..=MAX_LENGTH).contains(&name.len())
+        && !looks_like_ours
+        && !reserved.contains(&name)
+    {
+        return name;
+    }
+    let hash = short_hash(attribute.as_bytes(), HASH_BYTES);
+    if looks_like_ours {
+        name.insert(0, 'x');
+    }
+    name.truncate(MAX_LENGTH - 1 - hash.len());
+    format!("{name}_{hash}")
+}
+
+/// Whether a user may give a column this name.
+pub fn is_column_name(name: &str) -> bool {
+    column_name(name, &[]) == name
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn ascii_names_only_lose_case_and_punctuation() {
+        for (attribute, column) in [
+            ("orderId", "orderid"),
+            ("GSI1-PK", "gsi1_pk"),
+            ("a.b", "a_b"),
+            ("two words", "two_words"),
+            ("q\"`", "q__"),
+            ("1st", "1st"),
+        ] {
+            assert_eq!(column_name(attribute, &[]), column);
+        }
+    }
+
+    #[test]
+    fn other_names_get_a_hash_and_stay_apart_from_ours_and_each_other() {
+        let reserved = ["active_indicator".to_owned()];
+        let (long, longer) = ("a".repeat(256), "a".repeat(300));
+        let attributes = [
+            "名前",
+            "住所",
+            "größe",
+            "",
+            "_cdc_position",
+            "_CDC-rescued",
+            "_cdcé",
+            "Active_Indicator",
+            &long,
+            &longer,
+        ];
+        let columns = attributes.map(|attribute| column_name(attribute, &reserved));
+        assert!(columns.iter().all_unique());
+        assert!(
+            columns.iter().all(|column| is_column_name(column) && !reserved.contains(column)),
+            "{columns:?}"
+        );
+        assert_eq!(columns[3], "_e3b0c442");
+    }
+}

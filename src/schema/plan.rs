@@ -1,0 +1,238 @@
+//! What a table lacks before it can take a target's changes, or why it cannot.
+
+use itertools::Itertools;
+
+use super::infer::{Inference, MAX_DATA_COLUMNS};
+use super::table::{Format, POSITION, START};
+use super::{Column, Shape, Table};
+use crate::change::Change;
+use crate::config::{Mode, Partition, SchemaPolicy, TableName, Target, Transform};
+use crate::error::{Error, Result};
+
+pub struct Plan {
+    /// The table once the plan is carried out.
+    pub table: Table,
+    pub shape: Shape,
+    pub step: Step,
+    /// Set if there are sampled changes and none has the table's key.
+    pub key_disagreement: Option<Error>,
+}
+
+pub enum Step {
+    Create {
+        partition_by: Vec<Partition>,
+    },
+    /// The user's table becomes ours when `_cdc_position` gets its comment, so that comes last.
+    Adopt {
+        add: Vec<Column>,
+    },
+    Extend {
+        add: Vec<Column>,
+    },
+}
+
+/// `existing` is the table's columns, if there is one. `sample` shows the key and the attributes.
+pub fn plan<'a>(
+    name: &TableName,
+    target: &Target,
+    existing: Option<Vec<Column>>,
+    sample: impl Iterator<Item = &'a Change> + Clone,
+) -> Result<Plan> {
+    let ours =
+        existing.clone().map(|columns| Table::recognize(name, columns)).transpose()?.flatten();
+    plan_for(name, target, existing, ours, sample).map_err(|error| error.at(name))
+}
+
+fn plan_for<'a>(
+    name: &TableName,
+    target: &Target,
+    existing: Option<Vec<Column>>,
+    ours: Option<Table>,
+    sample: impl Iterator<Item = &'a Change> + Clone,
+) -> Result<Plan> {
+    let is_new = existing.is_none();
+    let mut columns = existing.unwrap_or_default();
+    let conventions = target
+        .history
+        .clone()
+        .or(ours.as_ref().and_then(|table| table.history.clone()))
+        .unwrap_or_default();
+    // Taking a dimension that the user made for a mirror would overwrite its versions.
+    let looks_like_history = [&conventions.from, &conventions.to]
+        .iter()
+        .all(|name| columns.iter().any(|column| column.name == **name));
+    let mode = target
+        .mode
+        .or(ours.as_ref().map(|table| table.format.mode))
+        .unwrap_or(if looks_like_history { Mode::Scd2 } else { Mode::Upsert });
+    if let Some(table) = ours.as_ref().filter(|table| table.format.mode != mode) {
+        return Err(disagreement("mode", table.format.mode, mode));
+    }
+    target.check_mode(mode)?;
+    let history = (mode == Mode::Scd2).then_some(conventions);
+    let shape = Shape::new(target, history.as_ref())?;
+
+    let column_of = |attribute: &str| {
+        shape
+            .locate(attribute, &columns)
+            .map_or_else(|| shape.column_name(attribute), |at| columns[at].name.clone())
+    };
+    let key_of = |change: &Change| {
+        change.key.iter().map(|(attribute, _)| column_of(attribute)).sorted().collect_vec()
+    };
+    let asked_key = target.key.as_ref().map(|key| {
+        key.iter()
+            .chain(&target.source_column)
+            .map(|attribute| column_of(attribute))
+            .sorted()
+            .collect_vec()
+    });
+    let key = match asked_key.or(ours.as_ref().map(|table| table.format.key.clone())) {
+        Some(key) => key,
+        None => commonest(sample.clone().take(100).map(key_of))
+            .ok_or_else(|| Error::usage("no record shows the key").next("name it with --key"))?,
+    };
+    if let Some(twice) = key.iter().duplicates().next() {
+        return Err(Error::usage(format!("two key attributes meet in the column {twice}"))
+            .next("give one of them another name with rename"));
+    }
+    let mut format = Format::new(mode, key, &shape.tracking);
+    if let Some(table) = &ours {
+        check_agreement(table, &format, history.as_ref())?;
+        format.snapshot = table.format.snapshot;
+    }
+
+    let key_disagreement = match sample.clone().next() {
+        Some(first) if !sample.clone().any(|change| key_of(change) == format.key) => {
+            Some(disagreement("key", format.key.join(","), key_of(first).join(",")).at(name))
+        }
+        _ => None,
+    };
+
+    let own = Table::own_columns(&format, history.as_ref(), target.flags_deletes())?;
+    let mut table = Table {
+        name: name.clone(),
+        columns: Vec::new(),
+        format,
+        history,
+        tracking: shape.tracking.clone(),
+    };
+    let mut inference = Inference::new(&shape, &columns);
+    if is_new || shape.policy == SchemaPolicy::Evolve {
+        // A record with another key is set aside, and must leave no column behind.
+        let mut last_key = None;
+        for change in sample {
+            let names = || change.key.iter().map(|(name, _)| name);
+            if last_key
+                .is_some_and(|last: &Change| last.key.iter().map(|(name, _)| name).eq(names()))
+                || key_of(change) == table.format.key
+            {
+                last_key = Some(change);
+                inference.observe(change);
+            }
+        }
+    }
+    table.columns = columns.clone();
+    let mut add = inference.finish(MAX_DATA_COLUMNS.saturating_sub(table.data_columns().count()));
+    for wanted in own {
+        match columns.iter_mut().find(|column| column.name == wanted.name) {
+            Some(column) if column.kind != wanted.kind => {
+                return Err(Error::usage(format!(
+                    "column {} is of type {}, and must be {}",
+                    column.name, column.kind, wanted.kind
+                ))
+                .next("change the column, or name another under history"));
+            }
+            Some(column) if [POSITION, START].contains(&column.name.as_str()) => {
+                column.comment = wanted.comment
+            }
+            Some(_) => {}
+            None => add.push(wanted),
+        }
+    }
+    check_key(&table.format.key, if is_new { &add } else { &columns })?;
+    table.columns = columns.into_iter().chain(add.iter().cloned()).collect();
+    let step = match ours {
+        Some(_) => Step::Extend { add },
+        None if is_new => Step::Create { partition_by: partitioning(target, &table, &shape)? },
+        None => Step::Adopt { add },
+    };
+    Ok(Plan { table, shape, step, key_disagreement })
+}
+
+/// The earliest of the most frequent, so that one odd record does not decide the key.
+fn commonest(keys: impl Iterator<Item = Vec<String>>) -> Option<Vec<String>> {
+    let keys = keys.collect_vec();
+    let counts = keys.iter().counts();
+    keys.iter().min_by_key(|key| std::cmp::Reverse(counts[key])).cloned()
+}
+
+fn disagreement(
+    setting: &str,
+    stored: impl std::fmt::Display,
+    asked: impl std::fmt::Display,
+) -> Error {
+    Error::usage(format!("the table's {setting} is {stored}, and this run's is {asked}"))
+        .next("use the table's settings, or write to a new table with --table")
+}
+
+fn check_agreement(
+    table: &Table,
+    format: &Format,
+    history: Option<&crate::config::Conventions>,
+) -> Result<()> {
+    if table.format.key != format.key {
+        return Err(disagreement("key", table.format.key.join(","), format.key.join(",")));
+    }
+    if table.format.track != format.track {
+        return Err(disagreement("tracked set", &table.format.track, &format.track));
+    }
+    if table.history.as_ref() != history {
+        let spell = |history| serde_json::to_string(&history).unwrap_or_default();
+        return Err(disagreement("history", spell(table.history.as_ref()), spell(history)));
+    }
+    Ok(())
+}
+
+fn check_key(key: &[String], columns: &[Column]) -> Result<()> {
+    for name in key {
+        match columns.iter().find(|column| column.name == *name) {
+            Some(column) if !column.kind.is_nested() => {}
+            Some(column) => {
+                return Err(Error::usage(format!(
+                    "key column {name} is of the nested type {}",
+                    column.kind
+                ))
+                .next("choose a key of text, numbers or binaries"));
+            }
+            None => {
+                return Err(Error::usage(format!("there is no column for the key attribute {name}"))
+                    .next("check --key against the records' Keys, or map the attribute to an existing column with rename"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A history keeps its closed versions apart, so that a batch in order need not read them.
+fn partitioning(target: &Target, table: &Table, shape: &Shape) -> Result<Vec<Partition>> {
+    let mut partitions = table
+        .history
+        .iter()
+        .map(|history| Partition { column: history.active.clone(), transform: Transform::Identity })
+        .collect_vec();
+    for wanted in &target.partition_by {
+        let column = [wanted.column.to_lowercase(), shape.column_name(&wanted.column)]
+            .iter()
+            .find_map(|name| table.column(name));
+        let column = column.ok_or_else(|| {
+            Error::usage(format!("partition_by names {}, which is no column", wanted.column))
+                .next("correct the name, or declare its type under columns")
+        })?;
+        let partition = Partition { column: column.name.clone(), transform: wanted.transform };
+        if !partitions.contains(&partition) {
+            partitions.push(partition);
+        }
+    }
+    Ok(partitions)
+}
