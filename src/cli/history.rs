@@ -1,0 +1,133 @@
+//! `dynaberg history`: the versions of one item, with what changed marked.
+
+use arrow_array::RecordBatch;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::Outcome;
+use super::output::{Output, written};
+use super::rows::{Format, Printer};
+use crate::change::{Item, Number, Value};
+use crate::engine::Selection;
+use crate::error::{Error, Result};
+use crate::pipeline::{Context, retry};
+use crate::schema::table::{CLOSED_BY, END, RESCUED, START};
+use crate::schema::{Column, ColumnType, KeyBuilder, Shape, Table, value_at};
+
+/// The columns that differ from the version before. It is printed, not stored.
+const CHANGED: &str = "_cdc_changed";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dynaberg history 5
+  dynaberg history --table shop.orders pk=CUSTOMER#1 sk=ORDER#7")]
+pub struct Arguments {
+    /// The item's key: NAME=VALUE for each part, or the value alone if there is one part
+    #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
+    parts: Vec<String>,
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
+    let (target, table) = context.one_table().await?;
+    let Some(history) = &table.history else {
+        return Err(Error::usage(format!("{} is a mirror, which keeps no history", table.name))
+            .next("replay the changes into another table with --mode scd2"));
+    };
+    let shape = Shape::new(&target, Some(history))?;
+    let selection = Selection {
+        keys: Some(key_batch(&table, &shape, &arguments.parts)?),
+        sorted: true,
+        ..Selection::default()
+    };
+    let batches: Vec<RecordBatch> = retry(|| async {
+        context.engine.read(&table, selection.clone()).await?.try_collect().await
+    })
+    .await?;
+    let as_item = |batch: &RecordBatch, row| {
+        table
+            .columns
+            .iter()
+            .zip(batch.columns())
+            .map(|(column, values)| (column.name.as_str(), value_at(values, row)))
+            .collect::<Item>()
+    };
+    let rows =
+        batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|row| as_item(batch, row)));
+    let versions = rows.filter(|row| row.get(START) != row.get(END)).collect_vec();
+    if versions.is_empty() {
+        return Err(Error::failed(format!(
+            "{} has no item {}",
+            table.name,
+            arguments.parts.join(" ")
+        ))
+        .next("`dynaberg show --all-versions` lists the items that it has"));
+    }
+
+    let has_rescued =
+        versions.iter().any(|version| version.get(RESCUED).is_some_and(|json| !json.is_null()));
+    let compared = table
+        .data_columns()
+        .map(|column| column.name.as_str())
+        .chain(has_rescued.then_some(RESCUED))
+        .collect_vec();
+    let dates = history.column_names().map(String::as_str).chain([CLOSED_BY]);
+    let names =
+        compared.iter().copied().chain(dates).chain([CHANGED]).map(str::to_owned).collect_vec();
+    let print = || {
+        let mut printer = Printer::start(arguments.format, output, &table.name, names.clone())?;
+        for (at, version) in versions.iter().enumerate() {
+            let changed = compared
+                .iter()
+                .copied()
+                .filter(|name| at > 0 && versions[at - 1].get(name) != version.get(name))
+                .collect_vec();
+            let listed = if printer.is_table() {
+                changed.join(", ").as_str().into()
+            } else {
+                Value::List(changed.iter().map(|name| (*name).into()).collect())
+            };
+            let values =
+                names.iter().map(|name| version.get(name).unwrap_or(&listed).clone()).collect_vec();
+            printer.row(&values, |at| changed.contains(&names[at].as_str()))?;
+        }
+        printer.finish()
+    };
+    written(print()).map(|()| Outcome::Done)
+}
+
+fn key_batch(table: &Table, shape: &Shape, parts: &[String]) -> Result<RecordBatch> {
+    let columns = table.key_columns().cloned().collect_vec();
+    let usage = |cause: String| {
+        Error::usage(cause).next(format!(
+            "write the key as {}",
+            columns.iter().map(|column| format!("{}=VALUE", column.name)).join(" ")
+        ))
+    };
+    let part = |text: &String| {
+        let named = text
+            .split_once('=')
+            .and_then(|(name, value)| Some((&columns[shape.locate(name, &columns)?], value)));
+        let (column, value) = named
+            .or((columns.len() == 1).then(|| (&columns[0], text.as_str())))
+            .ok_or_else(|| usage(format!("{text:?} names no key column")))?;
+        Ok((column.name.as_str().into(), typed(column, value)))
+    };
+    let key = Item::new(parts.iter().map(part).collect::<Result<_>>()?)
+        .map_err(|name| usage(format!("{name} is given twice")))?;
+    let mut keys = KeyBuilder::new(table, shape);
+    keys.append(&key, true)
+        .map_err(|cause| usage(format!("that is no item of {}: {cause}", table.name)))?;
+    keys.finish()
+}
+
+fn typed(column: &Column, text: &str) -> Value {
+    match column.kind {
+        ColumnType::String => None,
+        ColumnType::Binary => BASE64_STANDARD.decode(text).ok().map(Value::Binary),
+        _ => Number::parse(text).map(Value::Number),
+    }
+    .unwrap_or_else(|| text.into())
+}

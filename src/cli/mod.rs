@@ -1,0 +1,97 @@
+//! The command line: arguments in, a report out. A file per command.
+
+mod history;
+mod output;
+mod replay;
+mod rows;
+mod show;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{EngineKind, Options};
+use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::Context;
+use output::Output;
+
+const EXAMPLES: &str = "\
+Examples:
+  dynaberg replay events/employees --mode scd2
+  dynaberg show --as-of 2024-03-02
+  dynaberg history emp_no=5
+
+Exit codes: 0 all applied, 1 failed or differences found, 2 wrong usage or config,
+3 applied but records were set aside.";
+
+/// Keeps Apache Iceberg tables in step with a DynamoDB table, as a mirror or as SCD2 history
+#[derive(Parser)]
+#[command(name = "dynaberg", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print what would be run, and write nothing
+    #[arg(long, global = true, env = "DYNABERG_DRY_RUN")]
+    dry_run: bool,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Apply recorded changes
+    Replay(replay::Arguments),
+    /// Print a table's rows, now or at an earlier time
+    Show(show::Arguments),
+    /// Print the versions of one item, with what changed marked
+    History(history::Arguments),
+}
+
+/// How a command ended, when it got far enough to report.
+enum Outcome {
+    Done,
+    RecordsSetAside,
+    Differences,
+    Failed(Error),
+}
+
+/// Runs the `dynaberg` command with this process's arguments.
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let filter =
+        EnvFilter::try_from_env("DYNABERG_LOG").unwrap_or_else(|_| EnvFilter::new("dynaberg=warn"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(false)
+        .with_writer(std::io::stderr)
+        .init();
+    let output = Output { json: arguments.json };
+    let outcome = run(arguments, &output).await.unwrap_or_else(|error| {
+        output.error_object(&error);
+        Outcome::Failed(error)
+    });
+    ExitCode::from(match outcome {
+        Outcome::Done => 0,
+        Outcome::Differences => 1,
+        Outcome::RecordsSetAside => 3,
+        Outcome::Failed(error) => {
+            output::error(&error);
+            if error.kind() == ErrorKind::Usage { 2 } else { 1 }
+        }
+    })
+}
+
+async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
+    let context = Context::open(arguments.options, EngineKind::Native, arguments.dry_run).await?;
+    match arguments.command {
+        Command::Replay(arguments) => replay::run(arguments, &context, output).await,
+        Command::Show(arguments) => show::run(arguments, &context, output).await,
+        Command::History(arguments) => history::run(arguments, &context, output).await,
+    }
+}

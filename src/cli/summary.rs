@@ -1,0 +1,170 @@
+//! The report of a command that writes changes, for people and for scripts.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::Outcome;
+use super::output::{self, Output, counted};
+use crate::error::{Error, Result};
+use crate::pipeline::{Context, Report, TableReport};
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    dead_letters: u64,
+    warnings: &'a [String],
+    dry_run: bool,
+    statements: &'a [String],
+    error: Option<String>,
+}
+
+/// Prints the report, and the source's `warnings`, whether or not the run got to its end.
+pub fn print(
+    context: &Context,
+    output: &Output,
+    report: &Report,
+    warnings: &[String],
+    result: Result<()>,
+) -> Result<Outcome> {
+    warnings
+        .iter()
+        .cloned()
+        .chain(report.tables.iter().flat_map(table_warnings))
+        .for_each(|warning| output::note("warning", warning));
+    let statements = context.take_statements();
+    let summary = Summary {
+        report,
+        dead_letters: report.dead_letters(),
+        warnings,
+        dry_run: context.is_dry_run(),
+        statements: &statements,
+        error: result.as_ref().err().map(Error::to_string),
+    };
+    let tables = report
+        .tables
+        .iter()
+        .filter(|table| result.is_ok() || table.batches > 0 || report.tables.len() > 1);
+    let lines = (report.records > 0 && result.is_ok())
+        .then(|| format!("Read {}.", counted(report.records, "record", "records")))
+        .into_iter()
+        .chain(tables.flat_map(table_lines));
+    output.report(&summary, with_statements(context, &statements, lines))?;
+    Ok(match result {
+        Err(error) => Outcome::Failed(error),
+        Ok(()) if summary.dead_letters > 0 => Outcome::RecordsSetAside,
+        Ok(()) => Outcome::Done,
+    })
+}
+
+/// In a dry run the output is a SQL script: its statements, then the report as comments.
+pub fn with_statements(
+    context: &Context,
+    statements: &[String],
+    lines: impl IntoIterator<Item = String>,
+) -> Vec<String> {
+    if !context.is_dry_run() {
+        return lines.into_iter().collect();
+    }
+    let script = statements
+        .iter()
+        .map(|statement| {
+            if statement.starts_with("--") { statement.clone() } else { format!("{statement};\n") }
+        })
+        .join("\n");
+    let comments = lines
+        .into_iter()
+        .chain(["Dry run: nothing was written.".to_owned()])
+        .map(|line| format!("-- {line}"));
+    script.lines().map(str::to_owned).chain(comments).collect()
+}
+
+fn table_name(report: &TableReport) -> String {
+    report.table.iter().join("")
+}
+
+pub fn table_lines(report: &TableReport) -> Vec<String> {
+    let state = [
+        report.mode.map(|mode| mode.to_string()),
+        report.created.then(|| "created".into()),
+        report.adopted.then(|| "adopted".into()),
+    ];
+    let state = state.into_iter().flatten().join(", ");
+    let kinds = [
+        (report.inserts, "insert", "inserts"),
+        (report.modifies, "update", "updates"),
+        (report.removes, "removal", "removals"),
+        (report.expiries, "expiry", "expiries"),
+    ];
+    let kinds = kinds
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, one, many)| counted(count, one, many))
+        .pad_using(1, |_| "no changes".to_owned())
+        .join(", ");
+    let heading = if state.is_empty() {
+        table_name(report)
+    } else {
+        format!("{} ({state})", table_name(report))
+    };
+    let detail = |count: u64, one: &str, many: &str, rest: &str| {
+        (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
+    };
+    let details = [
+        (!report.columns_added.is_empty())
+            .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
+        detail(
+            report.items_removed,
+            "item has",
+            "items have",
+            "no row, because the last change was a removal",
+        ),
+        detail(report.unmatched, "record", "records", "did not match this target"),
+        detail(report.ignored, "removal", "removals", "ignored, as on_delete or on_ttl asks"),
+        detail(
+            report.older_than_snapshot,
+            "change",
+            "changes",
+            "skipped as older than the table's last snapshot",
+        ),
+        detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
+        detail(report.dropped.values, "value", "values", "dropped, as schema = \"fixed\" asks"),
+        detail(
+            report.dead_letters,
+            "record",
+            "records",
+            &format!("set aside in {}", report.dead_letter_location.as_deref().unwrap_or_default()),
+        ),
+        report.error.as_ref().map(|error| format!("  failed: {error}")),
+    ];
+    let first =
+        format!("{heading}: {kinds}; {} changed", counted(report.rows_written, "row", "rows"));
+    std::iter::once(first).chain(details.into_iter().flatten()).collect()
+}
+
+pub fn table_warnings(report: &TableReport) -> Vec<String> {
+    let by_attribute = |what: &str, counts: &std::collections::BTreeMap<String, u64>| {
+        (!counts.is_empty()).then(|| {
+            format!(
+                "{what}: {}",
+                counts.iter().map(|(attribute, count)| format!("{attribute} ({count})")).join(", ")
+            )
+        })
+    };
+    let values = [
+        by_attribute(
+            "values that no column holds exactly are in _cdc_rescued",
+            &report.rescued.by_attribute,
+        ),
+        by_attribute("attributes without a column were dropped", &report.dropped.by_attribute),
+    ];
+    let set_aside = report.dead_letter_reasons.iter().map(|reason| format!("set aside {reason}"));
+    report
+        .warnings
+        .iter()
+        .cloned()
+        .chain(values.into_iter().flatten())
+        .chain(set_aside)
+        .map(|warning| format!("{}: {warning}", table_name(report)))
+        .collect()
+}

@@ -1,0 +1,32 @@
+//! The change log: one target's routed changes, as gzipped JSON Lines that `replay` reads.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::{Context, retry};
+use crate::change::{Change, short_hash};
+use crate::config::Location;
+use crate::error::{Error, Result};
+use crate::source;
+
+/// Writes one object below `folder`. Its name is the first change's time and a hash of its
+/// content, so a folder lists roughly in order and a repeated batch adds nothing.
+pub async fn write(context: &Context, folder: &Location, changes: &[Change]) -> Result<()> {
+    let Some(first) = changes.first().filter(|_| !context.is_dry_run()) else {
+        return Ok(());
+    };
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut line = Vec::new();
+    for change in changes {
+        line.clear();
+        source::write_change(change, &mut line);
+        encoder.write_all(&line).map_err(Error::failed)?;
+    }
+    let content = Bytes::from(encoder.finish().map_err(Error::failed)?);
+    let time = first.position.time().to_utc().format("%Y-%m-%d/%H%M%S");
+    let location = folder.join(&format!("{time}-{}.jsonl.gz", short_hash(&content, 16)));
+    retry(|| context.store.put(&location, content.clone())).await
+}

@@ -1,0 +1,123 @@
+//! An engine that reads for real and only notes what it would write.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+
+use crate::config::TableName;
+use crate::engine::{Engine, Footprint, Inspection, Rows, Selection, Write, Written};
+use crate::error::Result;
+use crate::schema::{Column, Table, arrow_schema};
+
+pub struct DryRun {
+    real: Arc<dyn Engine>,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    statements: Vec<String>,
+    /// The columns that tables would have by now.
+    imagined: BTreeMap<TableName, Vec<Column>>,
+}
+
+impl DryRun {
+    pub fn new(real: Arc<dyn Engine>) -> Self {
+        Self { real, notes: Mutex::default() }
+    }
+
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take_statements(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes().statements)
+    }
+}
+
+#[async_trait]
+impl Engine for DryRun {
+    async fn columns(&self, name: &TableName) -> Result<Option<Vec<Column>>> {
+        let imagined = self.notes().imagined.get(name).cloned();
+        if imagined.is_some() { Ok(imagined) } else { self.real.columns(name).await }
+    }
+
+    async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
+        self.real.tables(database).await
+    }
+
+    async fn write(&self, write: Write<'_>) -> Result<Written> {
+        let altered = match write {
+            Write::Create { name, columns, .. } | Write::AddColumns { name, columns } => {
+                Some((name, columns))
+            }
+            Write::Comment { name, column } => Some((name, std::slice::from_ref(column))),
+            _ => None,
+        };
+        if let Some((name, altered)) = altered {
+            let mut columns = self.columns(name).await?.unwrap_or_default();
+            for column in altered {
+                match columns.iter_mut().find(|existing| existing.name == column.name) {
+                    Some(existing) => *existing = column.clone(),
+                    None => columns.push(column.clone()),
+                }
+            }
+            self.notes().imagined.insert(name.clone(), columns);
+        }
+        let statements = self.real.explain(write)?;
+        self.notes().statements.extend(statements);
+        Ok(Written::default())
+    }
+
+    fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
+        self.real.explain(write)
+    }
+
+    /// An imagined table is empty, and an imagined column is NULL.
+    async fn read(&self, table: &Table, selection: Selection) -> Result<Rows> {
+        let name = if selection.tombstones { table.name.tombstones() } else { table.name.clone() };
+        if !self.notes().imagined.contains_key(&name) {
+            return self.real.read(table, selection).await;
+        }
+        let Some(real) = self.real.columns(&name).await? else {
+            return Ok(stream::empty().boxed());
+        };
+        let mut wanted = selection.columns.clone().unwrap_or_else(|| table.columns.clone());
+        let schema = arrow_schema(&wanted);
+        wanted.retain(|column| real.iter().any(|real| real.name == column.name));
+        let rows = self
+            .real
+            .read(
+                &Table { columns: real, ..table.clone() },
+                Selection { columns: Some(wanted), ..selection },
+            )
+            .await?;
+        let pad = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let column = |field: &arrow_schema::FieldRef| {
+                batch
+                    .column_by_name(field.name())
+                    .cloned()
+                    .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+            };
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(
+                schema.clone(),
+                schema.fields().iter().map(column).collect(),
+                &options,
+            )?)
+        };
+        Ok(rows.map(pad).boxed())
+    }
+
+    async fn inspect(&self, table: &Table) -> Result<Inspection> {
+        self.real.inspect(table).await
+    }
+
+    async fn footprint(&self, name: &TableName) -> Result<Footprint> {
+        self.real.footprint(name).await
+    }
+}

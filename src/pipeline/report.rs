@@ -1,0 +1,97 @@
+//! What a run did. Its JSON is part of the command-line contract.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::change::{Change, Op, Text, Time};
+use crate::config::{Mode, TableName};
+
+/// Items that use values as attribute names would otherwise grow a report without bound.
+const MAX_NAMED_ATTRIBUTES: usize = 100;
+pub const MAX_NAMED_DEAD_LETTERS: usize = 10;
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    pub records: u64,
+    pub tables: Vec<TableReport>,
+}
+
+impl Report {
+    pub fn dead_letters(&self) -> u64 {
+        self.tables.iter().map(|table| table.dead_letters).sum()
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct TableReport {
+    pub table: Option<TableName>,
+    /// `None` until the table has been looked at.
+    pub mode: Option<Mode>,
+    pub created: bool,
+    pub adopted: bool,
+    pub columns_added: Vec<String>,
+    pub inserts: u64,
+    pub modifies: u64,
+    pub removes: u64,
+    pub expiries: u64,
+    /// Records that `match` or `sources` left out.
+    pub unmatched: u64,
+    /// Removals that `on_delete` or `on_ttl` ignores.
+    pub ignored: u64,
+    /// Changes to a mirror from before its last snapshot.
+    pub older_than_snapshot: u64,
+    /// In a mirror, items whose last change in a batch removed them.
+    pub items_removed: u64,
+    /// Rows inserted, updated or deleted.
+    pub rows_written: u64,
+    pub batches: u64,
+    pub conflicts: u64,
+    pub bytes_scanned: u64,
+    pub merge_millis: u64,
+    pub newest_change: Option<Time>,
+    pub rescued: AttributeCounts,
+    pub dropped: AttributeCounts,
+    pub dead_letters: u64,
+    /// The first few, each with its file, record and cause.
+    pub dead_letter_reasons: Vec<String>,
+    pub dead_letter_location: Option<String>,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl TableReport {
+    pub(super) fn count<'a>(&mut self, changes: impl Iterator<Item = &'a Change> + Clone) {
+        for change in changes.clone() {
+            *match change.op {
+                Op::Insert => &mut self.inserts,
+                Op::Modify => &mut self.modifies,
+                Op::Remove => &mut self.removes,
+                Op::Expire => &mut self.expiries,
+            } += 1;
+        }
+        self.newest_change = self
+            .newest_change
+            .max(changes.map(|change| &change.position).max().map(|position| position.time()));
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct AttributeCounts {
+    pub values: u64,
+    /// The first hundred attributes.
+    pub by_attribute: BTreeMap<String, u64>,
+}
+
+impl AttributeCounts {
+    pub fn add(&mut self, counts: &BTreeMap<Text, u64>) {
+        for (attribute, count) in counts {
+            self.values += count;
+            if self.by_attribute.len() < MAX_NAMED_ATTRIBUTES
+                || self.by_attribute.contains_key(attribute.as_str())
+            {
+                *self.by_attribute.entry(attribute.to_string()).or_default() += count;
+            }
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! One target's table: made ready for each batch, then merged into.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use itertools::Itertools;
+
+use super::report::MAX_NAMED_DEAD_LETTERS;
+use super::{Context, Routed, TableReport, change_log, dead_letters, retry, stored};
+use crate::change::{Change, Rejected};
+use crate::config::{Mode, OnDelete, TableName, Target};
+use crate::engine::{Write, Written};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::table::{GONE, POSITION, PREFIX, START};
+use crate::schema::{self, Column, Plan, Shape, Step, Table};
+
+/// A table that is ready for a target's changes.
+#[derive(Clone)]
+pub struct Prepared {
+    pub table: Table,
+    pub shape: Shape,
+}
+
+pub struct Writer {
+    pub context: Context,
+    pub target: Target,
+    pub name: TableName,
+    report: Mutex<TableReport>,
+    /// Once a record has had the table's key, one with another is a bad record, not a wrong table.
+    has_seen_the_key: AtomicBool,
+    has_tombstones: AtomicBool,
+}
+
+impl Writer {
+    pub fn new(context: &Context, target: &Target, name: TableName) -> Self {
+        Self {
+            context: context.clone(),
+            target: target.clone(),
+            report: Mutex::new(TableReport { table: Some(name.clone()), ..TableReport::default() }),
+            name,
+            has_seen_the_key: AtomicBool::new(false),
+            has_tombstones: AtomicBool::new(false),
+        }
+    }
+
+    pub fn report(&self) -> TableReport {
+        self.tally().clone()
+    }
+
+    fn tally(&self) -> MutexGuard<'_, TableReport> {
+        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Applies this target's share of a batch. All of it is durable when this returns `Ok`.
+    pub async fn apply(&self, share: Routed) -> Result<()> {
+        if self.context.settings.keep_log {
+            change_log::write(
+                &self.context,
+                &self.context.settings.warehouse.kept_log(&self.name),
+                &share.changes,
+            )
+            .await?;
+        }
+        self.apply_unlogged(share).await
+    }
+
+    /// As [`Writer::apply`], for changes that are in the log already or do not belong there.
+    pub async fn apply_unlogged(&self, share: Routed) -> Result<()> {
+        let Routed { mut changes, mut rejected, unmatched } = share;
+        if self.target.flags_deletes()
+            && changes.iter().any(|change| change.op.removes() && change.old.is_none())
+        {
+            let prepared = self.prepare(&changes.iter().collect_vec()).await?;
+            stored::fill_flagged_removals(&self.context, &prepared, &mut changes).await?;
+        }
+        if !changes.is_empty() {
+            let changes = changes.iter().collect_vec();
+            let started = Instant::now();
+            rejected.extend(self.counting_conflicts(|| self.merge(&changes)).await?);
+            self.tally().merge_millis +=
+                u64::try_from(started.elapsed().as_millis()).unwrap_or_default();
+        }
+        self.tally().unmatched += unmatched;
+        self.set_aside(&rejected).await
+    }
+
+    /// Leaves this target's share of a batch in the pending log. It does not touch the table.
+    pub async fn buffer(&self, share: Routed) -> Result<()> {
+        change_log::write(
+            &self.context,
+            &self.context.settings.warehouse.pending_log(&self.name),
+            &share.changes,
+        )
+        .await?;
+        self.set_aside(&share.rejected).await?;
+        let mut report = self.tally();
+        report.count(share.changes.iter());
+        report.unmatched += share.unmatched;
+        Ok(())
+    }
+
+    /// Creates, adopts or extends the table so that it can take changes like these.
+    pub async fn prepare(&self, sample: &[&Change]) -> Result<Prepared> {
+        self.counting_conflicts(|| self.try_prepare(sample)).await
+    }
+
+    /// Deletes the rows that a race with another writer brought back. Local writers hold a lock instead.
+    pub async fn sweep(&self) -> Result<()> {
+        let report = self.report();
+        if report.mode != Some(Mode::Upsert)
+            || report.batches == 0
+            || self.context.settings.warehouse.0.is_local()
+        {
+            return Ok(());
+        }
+        let sweep = || async {
+            match self.context.find_table(&self.name).await? {
+                Some(table) => {
+                    self.write(Write::Sweep { table: &table, forget_before: None }).await.map(drop)
+                }
+                None => Ok(()),
+            }
+        };
+        self.counting_conflicts(sweep).await
+    }
+
+    async fn counting_conflicts<T, Work: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn() -> Work,
+    ) -> Result<T> {
+        retry(|| async {
+            work().await.inspect_err(|error| {
+                self.tally().conflicts += u64::from(error.kind() == ErrorKind::Conflict)
+            })
+        })
+        .await
+    }
+
+    async fn write(&self, write: Write<'_>) -> Result<Written> {
+        let written =
+            self.context.engine.write(write).await.map_err(|error| error.at(&self.name))?;
+        self.tally().bytes_scanned += written.bytes_scanned;
+        Ok(written)
+    }
+
+    /// One attempt, against the columns that the table has now. Returns what it cannot take.
+    async fn merge(&self, changes: &[&Change]) -> Result<Vec<Rejected>> {
+        let Prepared { table, shape } = self.try_prepare(changes).await?;
+        let wanted = changes
+            .iter()
+            .copied()
+            .filter(|change| shape.removal(change.op) != Some(OnDelete::Ignore))
+            .collect_vec();
+        // A snapshot leaves identical rows at their old positions, which a late change would beat.
+        let horizon = table
+            .format
+            .snapshot
+            .filter(|_| table.format.mode == Mode::Upsert)
+            .map(|stamp| stamp.start_of_second().to_string());
+        let due = wanted
+            .iter()
+            .copied()
+            .filter(|change| {
+                horizon.as_deref().is_none_or(|horizon| change.position.as_str() >= horizon)
+            })
+            .collect_vec();
+        let projected = schema::project(&table, &shape, &due)?;
+        let batch = &projected.batch;
+        let written = if batch.num_rows() > 0 {
+            self.write(Write::Merge { table: &table, batch }).await?
+        } else {
+            Written::default()
+        };
+
+        let mut report = self.tally();
+        let is_refused =
+            |at: &usize| projected.refused.binary_search_by_key(at, |(at, _)| *at).is_ok();
+        report.count((0..due.len()).filter(|at| !is_refused(at)).map(|at| due[at]));
+        report.ignored += (changes.len() - wanted.len()) as u64;
+        report.older_than_snapshot += (wanted.len() - due.len()) as u64;
+        report.batches += 1;
+        report.rows_written += written.rows;
+        if table.format.mode == Mode::Upsert {
+            report.items_removed +=
+                batch.column_by_name(GONE).map_or(0, |gone| gone.len() - gone.null_count()) as u64;
+        }
+        report.rescued.add(&projected.rescued);
+        report.dropped.add(&projected.dropped);
+        Ok(projected
+            .refused
+            .iter()
+            .map(|(at, reason)| dead_letters::reject(due[*at], reason.clone()))
+            .collect())
+    }
+
+    async fn set_aside(&self, rejected: &[Rejected]) -> Result<()> {
+        if rejected.is_empty() {
+            return Ok(());
+        }
+        dead_letters::write(&self.context, &self.name, rejected).await?;
+        let mut report = self.tally();
+        let room = MAX_NAMED_DEAD_LETTERS - report.dead_letter_reasons.len();
+        report.dead_letters += rejected.len() as u64;
+        report.dead_letter_reasons.extend(
+            rejected
+                .iter()
+                .take(room)
+                .map(|rejected| format!("{}: {}", rejected.record, rejected.reason)),
+        );
+        report.dead_letter_location =
+            Some(self.context.settings.warehouse.dead_letters(&self.name).to_string());
+        Ok(())
+    }
+
+    /// Plans again after every step, since another writer may have taken it first, and differently.
+    async fn try_prepare(&self, sample: &[&Change]) -> Result<Prepared> {
+        // Create or adopt, extend what another writer created, and find nothing left to do.
+        for _ in 0..3 {
+            let existing = self
+                .context
+                .engine
+                .columns(&self.name)
+                .await
+                .map_err(|error| error.at(&self.name))?;
+            let Plan { table, shape, step, key_disagreement } =
+                schema::plan(&self.name, &self.target, existing, sample.iter().copied())?;
+            match key_disagreement {
+                Some(error) if !self.has_seen_the_key.load(Relaxed) => return Err(error),
+                None if !sample.is_empty() => self.has_seen_the_key.store(true, Relaxed),
+                _ => {}
+            }
+            match step {
+                Step::Create { partition_by } => {
+                    let _ = self
+                        .write(Write::Create {
+                            name: &self.name,
+                            columns: &table.columns,
+                            partition_by: &partition_by,
+                        })
+                        .await?;
+                    self.tally().created = true;
+                }
+                Step::Adopt { add } => self.adopt(&table, add).await?,
+                Step::Extend { add } if !add.is_empty() => self.add_columns(&add).await?,
+                Step::Extend { .. } => {
+                    self.ensure_tombstones(&table).await?;
+                    self.note_ready(&table, &shape);
+                    return Ok(Prepared { table, shape });
+                }
+            }
+        }
+        Err(Error::conflict(format!("{}: its columns keep changing", self.name)))
+    }
+
+    async fn add_columns(&self, columns: &[Column]) -> Result<()> {
+        let _ = self.write(Write::AddColumns { name: &self.name, columns }).await?;
+        self.tally().columns_added.extend(
+            columns
+                .iter()
+                .map(|column| column.name.clone())
+                .filter(|name| !name.starts_with(PREFIX)),
+        );
+        Ok(())
+    }
+
+    /// Each step can be repeated, and the table counts as ours only after the last.
+    async fn adopt(&self, table: &Table, mut add: Vec<Column>) -> Result<()> {
+        add.iter_mut().for_each(|column| column.comment = None);
+        if !add.is_empty() {
+            self.add_columns(&add).await?;
+        }
+        if table.history.is_some() {
+            let _ = self.write(Write::AdoptVersions { table }).await?;
+        }
+        for column in [START, POSITION].into_iter().filter_map(|name| table.column(name)) {
+            let _ = self.write(Write::Comment { name: &self.name, column }).await?;
+        }
+        self.tally().adopted = true;
+        Ok(())
+    }
+
+    async fn ensure_tombstones(&self, table: &Table) -> Result<()> {
+        if table.format.mode != Mode::Upsert || self.has_tombstones.load(Relaxed) {
+            return Ok(());
+        }
+        let (name, columns) = (self.name.tombstones(), table.tombstone_columns());
+        match self.context.engine.columns(&name).await.map_err(|error| error.at(&name))? {
+            None => drop(
+                self.write(Write::Create { name: &name, columns: &columns, partition_by: &[] })
+                    .await?,
+            ),
+            Some(found)
+                if found
+                    .iter()
+                    .map(|column| (&column.name, &column.kind))
+                    .eq(columns.iter().map(|column| (&column.name, &column.kind))) => {}
+            Some(_) => {
+                return Err(Error::usage(format!("{name} has another key than {}", self.name))
+                    .next("drop it, if it is left from an earlier table of that name"));
+            }
+        }
+        self.has_tombstones.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn note_ready(&self, table: &Table, shape: &Shape) {
+        let overruled = shape.declared.iter().filter_map(|(name, declared)| {
+            let column = table.column(name).filter(|column| column.kind != *declared)?;
+            Some(format!(
+                "columns declares {name} as {declared}, but the table has it as {}, which rules",
+                column.kind
+            ))
+        });
+        let mut report = self.tally();
+        report.mode = Some(table.format.mode);
+        report.warnings = overruled.collect();
+    }
+}
