@@ -1,0 +1,9 @@
+//! The one integration test binary. It drives the real programs.
+//! Tests in modules named `stack` need Trino and moto, which `make test` provides.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[macro_use]
+mod support;
+
+mod any_order;
+mod suite;

@@ -1,0 +1,30 @@
+//! What the tests share: a private warehouse, the stack, records, and the model.
+
+pub mod lake;
+pub mod model;
+pub mod records;
+pub mod stack;
+
+pub use lake::{Backend, Lake};
+
+/// Makes each `fn(Backend)` a test of the local native engine, of Athena, and of the native engine on S3.
+macro_rules! on_every_engine {
+    ($($test:ident),* $(,)?) => {
+        mod local {
+            $(#[test] fn $test() { super::$test($crate::support::Backend::Local) })*
+        }
+        mod stack {
+            mod athena {
+                $(#[test] fn $test() { super::super::$test($crate::support::Backend::Athena) })*
+            }
+            mod native_s3 {
+                $(#[test] fn $test() { super::super::$test($crate::support::Backend::NativeS3) })*
+            }
+        }
+    };
+}
+
+/// A file or folder of the project.
+pub fn project_path(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}

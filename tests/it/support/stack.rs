@@ -1,0 +1,116 @@
+//! Calls to the test stack that do not go through dynaberg. docs/testing.md describes them.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Lake;
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: this test needs the stack, so run `make test`, or `make quick` to leave it out"))
+}
+
+pub fn bucket() -> String {
+    variable("DYNABERG_TEST_BUCKET")
+}
+
+pub fn python() -> String {
+    variable("DYNABERG_TEST_PYTHON")
+}
+
+/// Only an endpoint that came with the stack's own variables is used, never a user's real one.
+pub fn endpoint_if_any() -> Option<String> {
+    std::env::var("DYNABERG_TEST_BUCKET").is_ok().then(endpoint)
+}
+
+pub fn endpoint() -> String {
+    bucket();
+    variable("AWS_ENDPOINT_URL")
+}
+
+fn answer(response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Value {
+    let mut response = response.unwrap();
+    let body = response.body_mut().with_config().limit(1 << 30).read_to_string().unwrap();
+    assert!(response.status().is_success(), "{}: {body}", response.status());
+    serde_json::from_str(&body).unwrap_or(Value::Null)
+}
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
+}
+
+/// A call in AWS's JSON protocol, such as `aws("dynamodb", "DynamoDB_20120810.PutItem", ...)`.
+pub fn aws(service: &str, target: &str, request: &Value) -> Value {
+    let credential = format!(
+        "AWS4-HMAC-SHA256 Credential=harness/20240101/us-east-1/{service}/aws4_request, SignedHeaders=host, Signature=0"
+    );
+    let call =
+        agent().post(endpoint()).header("Authorization", credential).header("X-Amz-Target", target);
+    answer(call.content_type("application/x-amz-json-1.1").send(request.to_string()))
+}
+
+/// `POST /_stack/<path>`.
+pub fn control(path: &str, request: &Value) -> Value {
+    answer(
+        agent()
+            .post(format!("{}/_stack/{path}", endpoint()))
+            .content_type("application/json")
+            .send(request.to_string()),
+    )
+}
+
+impl Lake {
+    /// Runs a statement in Athena's dialect, where `{db}` is the database and `{warehouse}` the
+    /// warehouse. Returns each row's cells joined by `|`, with `NULL` for NULL.
+    pub fn sql(&self, statement: &str) -> Vec<String> {
+        let athena = |action: &str, request: Value| {
+            aws("athena", &format!("AmazonAthena.{action}"), &request)
+        };
+        let statement =
+            statement.replace("{db}", &self.id).replace("{warehouse}", &self.warehouse());
+        let start = json!({
+            "QueryString": statement,
+            "ClientRequestToken": uuid::Uuid::new_v4().to_string(),
+            "ResultConfiguration": { "OutputLocation": format!("s3://{}/harness-results/", bucket()) },
+        });
+        let mut query =
+            json!({ "QueryExecutionId": athena("StartQueryExecution", start)["QueryExecutionId"] });
+        loop {
+            let status =
+                athena("GetQueryExecution", query.clone())["QueryExecution"]["Status"].take();
+            match status["State"].as_str().unwrap() {
+                "SUCCEEDED" => break,
+                "QUEUED" | "RUNNING" => std::thread::sleep(Duration::from_millis(100)),
+                _ => panic!("{statement}\n{status}"),
+            }
+        }
+        let mut rows = Vec::new();
+        loop {
+            let page = athena("GetQueryResults", query.clone());
+            for row in page["ResultSet"]["Rows"].as_array().into_iter().flatten() {
+                let cells: Vec<_> = row["Data"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|cell| cell["VarCharValue"].as_str().unwrap_or("NULL"))
+                    .collect();
+                rows.push(cells.join("|"));
+            }
+            if page["NextToken"].is_null() {
+                return rows.into_iter().skip(1).collect();
+            }
+            query["NextToken"] = page["NextToken"].clone();
+        }
+    }
+
+    /// Makes the stack misbehave for this lake's commands only.
+    pub fn fault(&self, mut fault: Value) {
+        fault["key"] = json!(self.id);
+        control("faults", &fault);
+    }
+
+    /// What the stack saw of this lake's commands: `faults`, `calls` or `queries`.
+    pub fn observed(&self, what: &str) -> Value {
+        answer(agent().get(format!("{}/_stack/{what}?key={}", endpoint(), self.id)).call())
+    }
+}
