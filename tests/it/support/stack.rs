@@ -49,6 +49,17 @@ pub fn aws(service: &str, target: &str, request: &Value) -> Value {
     answer(call.content_type("application/x-amz-json-1.1").send(request.to_string()))
 }
 
+/// Writes an object into the tests' bucket.
+pub fn put_object(key: &str, content: &[u8]) {
+    let credential = "AWS4-HMAC-SHA256 Credential=harness/20240101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=0";
+    let call = agent().put(format!("{}/{}/{key}", endpoint(), bucket()));
+    answer(
+        call.header("Authorization", credential)
+            .content_type("application/octet-stream")
+            .send(content),
+    );
+}
+
 /// `POST /_stack/<path>`.
 pub fn control(path: &str, request: &Value) -> Value {
     answer(
