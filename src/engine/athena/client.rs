@@ -39,7 +39,7 @@ pub struct Finished {
 }
 
 /// How a query ended. With an outer `Err` instead, it may still be running.
-pub type Outcome = Result<Finished, Failure>;
+pub type Outcome<T = Finished> = Result<T, Failure>;
 
 /// A query that `stop` will cancel if this is dropped before its end is known.
 struct Running {

@@ -3,8 +3,10 @@
 mod client;
 mod failure;
 mod merge;
+mod metadata;
 mod read;
 mod results;
+mod split;
 mod sql;
 #[cfg(test)]
 mod stack;
@@ -17,29 +19,31 @@ use async_trait::async_trait;
 use aws_sdk_glue::types::Column as GlueColumn;
 
 use self::client::Client;
+use self::metadata::Sizes;
 use self::sql::stage::Stage;
 use self::sql::{adopt, ddl, mirror};
 use self::staging::Staging;
 use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written, glue};
-use crate::config::{Location, Settings, TableName, Warehouse};
+use crate::config::{Location, Mode, Settings, TableName, Warehouse};
 use crate::error::{Error, Result};
+use crate::schema::table::Format;
 use crate::schema::{Column, Table};
 use crate::store::Store;
-use crate::store::aws::Aws;
 
 pub struct Athena {
-    aws: Aws,
+    store: Store,
     warehouse: Warehouse,
     client: Arc<Client>,
     staging: Staging,
+    sizes: Sizes,
 }
 
 impl Athena {
     pub fn new(settings: &Settings, store: Store) -> Self {
-        let (aws, warehouse) = (store.aws.clone(), settings.warehouse.clone());
-        let client = Client::new(aws.clone(), &settings.workgroup, warehouse.query_results());
-        let staging = Staging::new(store, warehouse.clone());
-        Self { aws, warehouse, client: client.into(), staging }
+        let warehouse = settings.warehouse.clone();
+        let client = Client::new(store.aws.clone(), &settings.workgroup, warehouse.query_results());
+        let staging = Staging::new(store.clone(), warehouse.clone());
+        Self { store, warehouse, client: client.into(), staging, sizes: Sizes::default() }
     }
 
     async fn apply(&self, write: Write<'_>) -> Result<Written> {
@@ -47,11 +51,13 @@ impl Athena {
             Write::Merge { table, batch } => self.merge(table, batch).await,
             Write::Create { name, .. } => self.create(name, write).await,
             Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
-            Write::Comment { .. } | Write::Compact { .. } => self.run(write).await,
-            Write::AdoptVersions { .. } | Write::Sweep { .. } => self.run(write).await,
+            Write::Comment { .. }
+            | Write::AdoptVersions { .. }
+            | Write::Sweep { .. }
+            | Write::Compact { .. } => self.run(write).await,
             Write::Vacuum { name, retention } => self.vacuum(name, retention).await,
             Write::Drop { name } => {
-                if glue::iceberg_table(&self.aws, name).await?.is_some() {
+                if glue::iceberg_table(&self.store.aws, name).await?.is_some() {
                     let _ = self.run(write).await?;
                 }
                 self.staging.remove_all(name).await?;
@@ -81,14 +87,14 @@ impl Athena {
     }
 
     async fn create(&self, name: &TableName, write: Write<'_>) -> Result<Written> {
-        if glue::iceberg_table(&self.aws, name).await?.is_some() {
+        if glue::iceberg_table(&self.store.aws, name).await?.is_some() {
             return Ok(Written::default());
         }
         require_s3(&self.warehouse.0)?;
-        glue::ensure_database(&self.aws, name.database()).await?;
+        glue::ensure_database(&self.store.aws, name.database()).await?;
         match self.run(write).await {
             // Another writer made it meanwhile.
-            Err(_) if glue::iceberg_table(&self.aws, name).await?.is_some() => {
+            Err(_) if glue::iceberg_table(&self.store.aws, name).await?.is_some() => {
                 Ok(Written::default())
             }
             // Or is making it: its first file comes before its entry in Glue.
@@ -118,7 +124,7 @@ impl Athena {
 
     async fn vacuum(&self, name: &TableName, retention: Duration) -> Result<Written> {
         // First, because at Glue's quota the statements below could not commit.
-        glue::delete_old_versions(&self.aws, name).await?;
+        glue::delete_old_versions(&self.store.aws, name).await?;
         let written = self.run(Write::Vacuum { name, retention }).await?;
         let table = Table::recognize(name, self.columns(name).await?.unwrap_or_default())?;
         let stages = table.iter().flat_map(|table| {
@@ -132,16 +138,21 @@ impl Athena {
 #[async_trait]
 impl Engine for Athena {
     async fn columns(&self, name: &TableName) -> Result<Option<Vec<Column>>> {
-        let Some(table) = glue::iceberg_table(&self.aws, name).await? else {
+        let Some(table) = glue::iceberg_table(&self.store.aws, name).await? else {
             return Ok(None);
         };
         let listed = table.storage_descriptor().map(|storage| storage.columns());
-        let columns = current_columns(listed.unwrap_or_default());
-        columns.map(Some).map_err(|error| error.at(name))
+        let columns =
+            current_columns(listed.unwrap_or_default()).map_err(|error| error.at(name))?;
+        // Here, so that `explain` knows which statements a merge would run.
+        if matches!(Format::recorded_in(&columns), Ok(Some(Format { mode: Mode::Upsert, .. }))) {
+            self.sizes.refresh(&self.store, name, &table).await;
+        }
+        Ok(Some(columns))
     }
 
     async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
-        glue::iceberg_tables(&self.aws, database).await
+        glue::iceberg_tables(&self.store.aws, database).await
     }
 
     async fn write(&self, write: Write<'_>) -> Result<Written> {
@@ -231,4 +242,29 @@ fn current_columns(listed: &[GlueColumn]) -> Result<Vec<Column>> {
             .next("write to it once with Athena, which lists them, or use --engine native"));
     }
     Ok(columns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(name: &str, kind: &str, is_current: Option<&str>) -> GlueColumn {
+        let flag = is_current.map(|flag| [("iceberg.field.current".into(), flag.into())].into());
+        GlueColumn::builder().name(name).r#type(kind).set_parameters(flag).build().unwrap()
+    }
+
+    #[test]
+    fn dropped_columns_are_left_out_and_unknown_types_refused() {
+        let mut columns = vec![
+            listed("Id", "int", None),
+            listed("old", "variant", Some("false")),
+            listed("new", "string", Some("true")),
+        ];
+        let names = current_columns(&columns).unwrap().into_iter().map(|column| column.name);
+        assert_eq!(names.collect::<Vec<_>>(), ["id", "new"]);
+
+        columns.push(listed("odd", "variant", None));
+        let message = current_columns(&columns).unwrap_err().to_string();
+        assert!(message.starts_with(r#"column "odd": "variant" is not one of"#), "{message}");
+    }
 }

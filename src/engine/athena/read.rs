@@ -43,7 +43,7 @@ impl Athena {
                         past.as_ref(),
                     );
                     let outcome = self.client.attempt(&name, &sql, Vec::new()).await?;
-                    self.staging.release(&staged, &outcome).await;
+                    self.staging.release(&staged, outcome.as_ref().err()).await;
                     outcome?
                 }
             },

@@ -16,7 +16,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use uuid::Uuid;
 
-use super::client::Outcome;
+use super::failure::Failure;
 use super::sql::stage::{BATCH, Stage, Staged};
 use crate::change::Time;
 use crate::config::{TableName, Warehouse};
@@ -76,8 +76,8 @@ impl Staging {
     }
 
     /// Deletes a batch whose last query has ended. Where that is in doubt, leave it to `tidy`.
-    pub async fn release(&self, staged: &Staged, outcome: &Outcome) {
-        if outcome.as_ref().is_err_and(|failure| failure.lost_its_stage()) {
+    pub async fn release(&self, staged: &Staged, failure: Option<&Failure>) {
+        if failure.is_some_and(Failure::lost_its_stage) {
             self.known().remove(&staged.stage.name);
         }
         if let Err(error) = self.store.delete(&[staged.file()]).await {

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::stage::Staged;
 use super::{
-    MAX_ARGUMENTS, alias, dates, image_values, key_aliases, quoted, same_key, table_name,
-    text_literal, update_and_insert, width_check,
+    MAX_ARGUMENTS, alias, dates, image_values, key_aliases, position_bound, quoted, same_key,
+    table_name, update_and_insert, width_check,
 };
 use crate::change::Time;
 use crate::change::versions::{Closure, MAX_REPEATS};
@@ -65,7 +65,7 @@ WHEN MATCHED AND _cdc_source._cdc_obsolete THEN DELETE
 /// files of older closed versions. `_cdc_end` serves where the dates would not: an adopted row's
 /// dates are the user's, and may say anything.
 fn is_recent(version: &str, earliest: Time) -> String {
-    let bound = text_literal(&earliest.start_of_second().to_string());
+    let bound = position_bound(earliest);
     format!("({version}.{END} IS NULL OR {version}.{END} >= {bound})")
 }
 

@@ -4,17 +4,27 @@ use itertools::Itertools;
 
 use super::stage::Staged;
 use super::{
-    image_values, key_aliases, quoted, same_key, table_name, time_literal, update_and_insert,
-    width_check,
+    alias, image_values, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
+    update_and_insert, width_check,
 };
 use crate::change::Time;
-use crate::schema::Table;
 use crate::schema::table::{GONE, POSITION, WRITTEN_AT};
+use crate::schema::{Column, Table};
+
+/// Whether a mirror's statements are shaped to be few or to scan little.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    Small,
+    Large,
+}
+
+fn key_names(table: &Table) -> String {
+    table.key_columns().map(|key| quoted(&key.name)).join(", ")
+}
 
 /// Writes the batch's removals to the tombstones. It needs no check of the staged rows: the MERGE
 /// that follows has one, and a retry repeats both.
-pub fn bury(table: &Table, staged: &Staged) -> String {
-    let tombstones = table_name(&table.name.tombstones());
+pub fn bury(table: &Table, staged: &Staged, earliest: Time) -> String {
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
 WITH {staged}
@@ -22,71 +32,121 @@ SELECT {keys}, {POSITION}, CAST(current_timestamp AT TIME ZONE 'UTC' AS timestam
 FROM _cdc_staged
 WHERE {GONE} IS NOT NULL AND NOT EXISTS (
   SELECT 1 FROM {tombstones} AS _cdc_tombstone
-  WHERE {same_key} AND _cdc_tombstone.{POSITION} >= _cdc_staged.{POSITION})",
-        names = table.key_columns().map(|key| quoted(&key.name)).join(", "),
+  WHERE {same_key} AND _cdc_tombstone.{POSITION} >= _cdc_staged.{POSITION}
+    AND _cdc_tombstone.{POSITION} >= {bound})",
+        tombstones = table_name(&table.name.tombstones()),
+        names = key_names(table),
         staged = staged.rows(),
         keys = key_aliases(table),
         same_key = same_key(table, "_cdc_tombstone", "_cdc_staged"),
+        bound = position_bound(earliest),
     )
 }
 
-pub fn merge(table: &Table, staged: &Staged, has_removals: bool) -> String {
-    let is_newer = format!("coalesce(_cdc_target.{POSITION} < _cdc_source.{POSITION}, true)");
-    let is_put = format!("_cdc_source.{GONE} IS NULL");
-    let delete = if has_removals {
-        format!("WHEN MATCHED AND {is_newer} AND _cdc_source.{GONE} IS NOT NULL THEN DELETE\n")
-    } else {
-        String::new()
+/// The statements that change the mirror itself. `earliest` is the batch's lowest time.
+///
+/// A MERGE that can delete reads every column of its table, and one that cannot reads only those
+/// in its conditions. So a large table's removals get a statement of their own, and its positions
+/// are compared in a scan that skips the files older than the batch.
+pub fn apply(
+    table: &Table,
+    staged: &Staged,
+    earliest: Time,
+    has_removals: bool,
+    size: Size,
+) -> Vec<String> {
+    let is_newer_than = |other: &str| format!("coalesce({other} < _cdc_source.{POSITION}, true)");
+    let recent = |name, is_row| {
+        let (names, name, bound) = (key_names(table), table_name(name), position_bound(earliest));
+        format!(
+            "SELECT {names}, {POSITION}, {is_row} AS _cdc_is_row FROM {name} WHERE {POSITION} >= {bound}"
+        )
     };
+    let tombstones = table.name.tombstones();
+    let (tombstones, rows) = (recent(&tombstones, false), recent(&table.name, true));
+    let is_put = format!("_cdc_source.{GONE} IS NULL");
+    let is_removal = format!("_cdc_source.{GONE} IS NOT NULL");
+    let insert_if = format!("{is_put} AND {}", is_newer_than("_cdc_source._cdc_buried_at"));
+
+    let (rivals, replaces) = match size {
+        Size::Small => (tombstones, is_newer_than(&format!("_cdc_target.{POSITION}"))),
+        Size::Large => (
+            format!("{tombstones}\n      UNION ALL {rows}"),
+            is_newer_than("_cdc_source._cdc_stored_at"),
+        ),
+    };
+    let deletes = format!("{is_removal} AND {replaces}");
+    let mut statements = Vec::new();
+    let mut delete_clause = String::new();
+    match size {
+        _ if !has_removals => {}
+        Size::Small => delete_clause = format!("WHEN MATCHED AND {deletes} THEN DELETE\n"),
+        Size::Large => {
+            let source = format!(
+                "(\n  WITH {}\n  {}\n) AS _cdc_source WHERE {deletes}",
+                staged.rows(),
+                with_rivals(table, "_cdc_staged", &rows)
+            );
+            statements.push(delete(table, alias, &source, "true"));
+        }
+    }
     let values: Vec<_> = image_values(table)
         .chain([(POSITION.to_owned(), format!("_cdc_source.{POSITION}"))])
         .collect();
-    format!(
+    statements.push(format!(
         "MERGE INTO {target} AS _cdc_target
 USING (
   WITH {width_check},
   {staged}
-  SELECT _cdc_checked.*, _cdc_buried_at
-  FROM _cdc_checked LEFT JOIN (
-    SELECT {names}, max({POSITION}) AS _cdc_buried_at FROM {tombstones} GROUP BY {names}
-  ) AS _cdc_tombstone ON {same_tombstone}
+  {source}
 ) AS _cdc_source
-ON {same_row}
-{delete}{update_and_insert}",
+ON {same_key}
+{delete_clause}{update_and_insert}",
         target = table_name(&table.name),
         width_check = width_check(table),
         staged = staged.checked_rows(table),
-        names = table.key_columns().map(|key| quoted(&key.name)).join(", "),
-        tombstones = table_name(&table.name.tombstones()),
-        same_tombstone = same_key(table, "_cdc_tombstone", "_cdc_checked"),
-        same_row = same_key(table, "_cdc_target", "_cdc_source"),
-        update_and_insert = update_and_insert(
-            &values,
-            &is_newer,
-            &format!(
-                "{is_put} AND coalesce(_cdc_source._cdc_buried_at < _cdc_source.{POSITION}, true)"
-            ),
-        ),
+        source = with_rivals(table, "_cdc_checked", &rivals),
+        same_key = same_key(table, "_cdc_target", "_cdc_source"),
+        update_and_insert =
+            update_and_insert(&values, &format!("{is_put} AND {replaces}"), &insert_if),
+    ));
+    statements
+}
+
+/// Each change with the newest position of its key among the `rivals`, tombstones and rows apart.
+fn with_rivals(table: &Table, changes: &str, rivals: &str) -> String {
+    format!(
+        "SELECT {changes}.*, _cdc_buried_at, _cdc_stored_at
+  FROM {changes} LEFT JOIN (
+    SELECT {names}, max(IF(NOT _cdc_is_row, {POSITION})) AS _cdc_buried_at, max(IF(_cdc_is_row, {POSITION})) AS _cdc_stored_at
+    FROM ({rivals}) AS _cdc_rivals
+    GROUP BY {names}
+  ) AS _cdc_newest ON {same_key}",
+        names = key_names(table),
+        same_key = same_key(table, "_cdc_newest", changes),
+    )
+}
+
+/// Deletes the rows whose key is in `source`, where `spell` names its parts, and that meet
+/// `condition`. DELETE takes no alias, so the subquery keeps its own names out of the way.
+fn delete(table: &Table, spell: fn(&Column) -> String, source: &str, condition: &str) -> String {
+    let keys = || table.key_columns().enumerate();
+    format!(
+        "DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM (
+  SELECT {renamed}, {POSITION} AS _cdc_removed_at FROM {source}
+) AS _cdc_removal WHERE {same_key} AND {condition})",
+        target = table_name(&table.name),
+        renamed = keys().map(|(at, key)| format!("{} AS _cdc_key_{at}", spell(key))).join(", "),
+        same_key =
+            keys().map(|(at, key)| format!("{} = _cdc_key_{at}", quoted(&key.name))).join(" AND "),
     )
 }
 
 /// Deletes the rows that are older than a tombstone of their key.
 pub fn sweep(table: &Table) -> String {
-    let target = table_name(&table.name);
-    // DELETE takes no alias, so the subquery keeps its own names out of the way.
-    let keys = table
-        .key_columns()
-        .enumerate()
-        .map(|(at, key)| (quoted(&key.name), format!("_cdc_key_{at}")))
-        .collect_vec();
-    format!(
-        "DELETE FROM {target} WHERE EXISTS (
-  SELECT 1 FROM (SELECT {renamed}, {POSITION} AS _cdc_buried_at FROM {tombstones}) AS _cdc_tombstone
-  WHERE {same_key} AND _cdc_buried_at > coalesce({POSITION}, ''))",
-        renamed = keys.iter().map(|(name, renamed)| format!("{name} AS {renamed}")).join(", "),
-        tombstones = table_name(&table.name.tombstones()),
-        same_key = keys.iter().map(|(name, renamed)| format!("{name} = {renamed}")).join(" AND "),
-    )
+    let tombstones = table_name(&table.name.tombstones());
+    let is_older = format!("coalesce({POSITION}, '') < _cdc_removed_at");
+    delete(table, |key| quoted(&key.name), &tombstones, &is_older)
 }
 
 pub fn forget(table: &Table, before: Time) -> String {

@@ -12,7 +12,7 @@ pub mod stage;
 
 use itertools::Itertools;
 
-use crate::change::Time;
+use crate::change::{Time, short_hash};
 use crate::config::TableName;
 use crate::schema::{Column, ColumnType, Table};
 
@@ -47,6 +47,11 @@ fn time_literal(time: Time) -> String {
     typed(&text_literal(&time.to_string()), &ColumnType::Timestamp)
 }
 
+/// Text that is below every position of this time or later.
+fn position_bound(earliest: Time) -> String {
+    text_literal(&earliest.start_of_second().to_string())
+}
+
 fn type_name(kind: &ColumnType) -> String {
     match kind {
         ColumnType::Int => "integer".to_owned(),
@@ -78,7 +83,7 @@ fn working_name(column: &Column) -> String {
     if is_plain {
         column.name.clone()
     } else {
-        format!("_cdc_{}", crate::change::short_hash(column.name.as_bytes(), 8))
+        format!("_cdc_{}", short_hash(column.name.as_bytes(), 8))
     }
 }
 

@@ -1,1 +1,88 @@
-//! Tests.
+//! What the text of statements must keep to. `stack` runs them.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use uuid::Uuid;
+
+use super::mirror::Size;
+use super::stage::{Stage, Staged};
+use super::*;
+use crate::config::{Conventions, Mode, Warehouse};
+use crate::schema::table::{Format, Tracking};
+
+fn warehouse(location: &str) -> Warehouse {
+    Warehouse(location.parse().unwrap())
+}
+
+/// A history whose first column is its key.
+fn table(columns: Vec<Column>) -> Table {
+    let format = Format::new(Mode::Scd2, [columns[0].name.clone()], &Tracking::All);
+    let history = Some(Conventions::default());
+    let own = Table::own_columns(&format, history.as_ref(), false).unwrap();
+    let (name, columns) = ("shop.order".parse().unwrap(), [columns, own].concat());
+    Table { name, columns, format, history, tracking: Tracking::All }
+}
+
+#[test]
+fn each_dialect_quotes_names_and_text_its_own_way() {
+    assert_eq!(quoted(r#"a"b"#), r#""a""b""#);
+    assert_eq!(text_literal(r"it's \"), r"'it''s \'");
+    let kind = "struct<from:array<decimal(10,2)>,at:timestamp>".parse().unwrap();
+    assert_eq!(type_name(&kind), r#"row("from" array(decimal(10,2)), "at" timestamp(6))"#);
+
+    let column = Column { comment: Some(r"it's \".to_owned()), ..Column::new("1st", kind) };
+    let (name, partitions) = ("shop.order".parse().unwrap(), ["bucket(4, id)".parse().unwrap()]);
+    let columns = [Column::new("id", ColumnType::String), column];
+    assert_eq!(
+        ddl::create(&name, &columns, &partitions, &warehouse("s3://b/o'x").table(&name)),
+        r"CREATE TABLE `shop`.`order` (
+  `id` string,
+  `1st` struct<`from`:array<decimal(10,2)>,`at`:timestamp> COMMENT 'it\'s \\')
+PARTITIONED BY (bucket(4, `id`))
+LOCATION 's3://b/o\'x/shop.db/order/'
+TBLPROPERTIES ('table_type' = 'ICEBERG')"
+    );
+}
+
+#[test]
+fn merges_of_300_columns_fit_athenas_limit_whatever_the_length_of_their_names() {
+    for length in [32, 128, 240] {
+        let column = |at| Column::new(format!("{at:0length$}"), ColumnType::Timestamp);
+        let table = table((0..300).map(column).collect());
+        let stage = Stage::for_changes(&warehouse("s3://b"), &table);
+        let staged = Staged { stage, id: Uuid::nil(), rows: 1 };
+        let history = history::merge(&table, &Conventions::default(), &staged, Time::EPOCH);
+        let mirror = mirror::apply(&table, &staged, Time::EPOCH, true, Size::Large);
+        for sql in mirror.iter().chain([&history]) {
+            assert!(sql.len() <= 262_144, "{} bytes with names of {length}", sql.len());
+        }
+    }
+}
+
+#[test]
+fn a_stage_is_named_by_its_schema_and_its_warehouse() {
+    let name = |location, kind| {
+        let table = table(vec![Column::new("id", kind)]);
+        let stage = Stage::for_changes(&warehouse(location), &table);
+        assert!(Stage::belongs_to(&table.name, stage.name.table()) && stage.name.is_companion());
+        stage.name
+    };
+    let usual = name("s3://b", ColumnType::Int);
+    assert_eq!(usual, name("s3://b/", ColumnType::Int));
+    assert_ne!(usual, name("s3://b", ColumnType::Bigint));
+    assert_ne!(usual, name("s3://b/other", ColumnType::Int));
+    assert!(!Stage::belongs_to(&"shop.order".parse().unwrap(), "order_cdc_stage_by_hand"));
+}
+
+#[test]
+fn keys_are_parameters_only_within_athenas_limits() {
+    let parameters = |keys: Vec<&str>| {
+        let keys: ArrayRef = Arc::new(StringArray::from(keys));
+        select::key_parameters(&RecordBatch::try_from_iter([("id", keys)]).unwrap())
+    };
+    assert_eq!(parameters(vec!["1 + 1", "o'x"]).unwrap(), ["'1 + 1'", "'o''x'"]);
+    assert!(parameters(vec![&"'".repeat(511)]).is_some());
+    assert_eq!(parameters(vec![&"'".repeat(512)]), None);
+    assert_eq!(parameters(vec!["a"; 26]), None);
+}

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::{Fixture, Row, batch, lines, text, time};
 use crate::change::{Position, Time};
+use crate::engine::athena::sql::mirror::Size;
 use crate::engine::athena::sql::stage::Stage;
 use crate::engine::{Engine, Selection, Snapshot, Write, glue};
 use crate::error::ErrorKind;
@@ -131,8 +132,40 @@ async fn a_mirror_is_ordered_by_positions_and_tombstones_through_its_whole_life(
     let _ = fixture.write(Write::Drop { name }).await;
     let left = fixture.engine.tables(Some(name.database())).await.unwrap();
     assert_eq!(left, [name.tombstones()]);
-    let (aws, prefix) = (&fixture.engine.aws, Stage::name_prefix(name));
+    let (aws, prefix) = (&fixture.engine.store.aws, Stage::name_prefix(name));
     assert!(glue::tables_starting_with(aws, name.database(), &prefix).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_statements_for_small_and_large_mirrors_follow_one_rule() {
+    // Each key has a row, a tombstone or neither, at position 5, and then gets one change.
+    let changes = [put, remove].into_iter().cartesian_product([4, 5, 6]);
+    let cases = ["buried", "none", "row", "unpositioned"].into_iter().cartesian_product(changes);
+    let cases = cases.enumerate().map(|(at, case)| (format!("{at:02}"), case)).collect_vec();
+    let (mut before, mut unpositioned, mut changes, mut after) = (vec![], vec![], vec![], vec![]);
+    for (id, (state, (change, sequence))) in &cases {
+        let change = change(id, *sequence);
+        match *state {
+            "buried" => before.push(remove(id, 5)),
+            "row" => before.push(put(id, 5)),
+            "unpositioned" => unpositioned.push(format!("('{id}')")),
+            _ => {}
+        }
+        if *sequence > 5 || matches!(*state, "none" | "unpositioned") {
+            after.extend((change == put(id, *sequence)).then(|| change.clone()));
+        } else if *state == "row" {
+            after.push(put(id, 5));
+        }
+        changes.push(change);
+    }
+    for size in [Size::Small, Size::Large] {
+        let fixture = Fixture::new(&[("id", "string")], None).await;
+        fixture.engine.sizes.set(&fixture.table.name, size);
+        fixture.sql(&format!("INSERT INTO $t (id) VALUES {}", unpositioned.join(", "))).await;
+        fixture.merge(&before).await;
+        assert_eq!(fixture.merge(&changes).await, 1 + 3 + 2 + 6, "{size:?}");
+        fixture.assert_holds(&after).await;
+    }
 }
 
 #[tokio::test]
@@ -141,7 +174,7 @@ async fn a_staging_table_that_vanishes_is_made_again() {
     let stage = Stage::for_changes(&fixture.engine.warehouse, &fixture.table);
     let changes = batch(&fixture.table.batch_columns(), &[put("a", 1)]);
     fixture.engine.staging.put(stage.clone(), &changes).await.unwrap();
-    glue::delete_table(&fixture.engine.aws, &stage.name).await.unwrap();
+    glue::delete_table(&fixture.engine.store.aws, &stage.name).await.unwrap();
 
     let merge = Write::Merge { table: &fixture.table, batch: &changes };
     assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
