@@ -29,6 +29,9 @@ pub trait Engine: Send + Sync {
     async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>>;
 
     /// Atomic for each table that it touches, and durable when it returns.
+    ///
+    /// Athena commits a merge in parts, each atomic, where it spans over 100 partitions or removes
+    /// rows from a large mirror. Repeating the merge completes it.
     async fn write(&self, write: Write<'_>) -> Result<Written>;
 
     /// The statements that `write` would run, for `--dry-run`. Does no I/O.
