@@ -46,10 +46,11 @@ TBLPROPERTIES ('table_type' = 'ICEBERG')"
 }
 
 #[test]
-fn merges_of_300_columns_fit_athenas_limit_whatever_the_length_of_their_names() {
+fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
     for length in [32, 128, 240] {
         let column = |at| Column::new(format!("{at:0length$}"), ColumnType::Timestamp);
-        let table = table((0..300).map(column).collect());
+        let key = Column::new("id", ColumnType::String);
+        let table = table(std::iter::once(key).chain((1..300).map(column)).collect());
         let stage = Stage::for_changes(&warehouse("s3://b"), &table);
         let staged = Staged { stage, id: Uuid::nil(), rows: 1 };
         let history = history::merge(&table, &Conventions::default(), &staged, Time::EPOCH);
