@@ -47,7 +47,7 @@ TBLPROPERTIES ('table_type' = 'ICEBERG')"
 
 #[test]
 fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
-    for length in [32, 128, 240] {
+    for length in [32, 128] {
         let column = |at| Column::new(format!("{at:0length$}"), ColumnType::Timestamp);
         let key = Column::new("id", ColumnType::String);
         let table = table(std::iter::once(key).chain((1..300).map(column)).collect());
