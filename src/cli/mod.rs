@@ -3,6 +3,7 @@
 mod history;
 mod output;
 mod replay;
+mod row_args;
 mod rows;
 mod show;
 mod summary;

@@ -7,6 +7,7 @@ pub mod json;
 mod progress;
 mod recorded;
 mod records;
+pub mod rows;
 pub mod text;
 
 pub use event::live_event;

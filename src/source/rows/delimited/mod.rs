@@ -1,0 +1,139 @@
+//! Delimited text as people save it. Values stay text, and the table's columns give them types.
+
+mod layout;
+mod split;
+
+use std::io::BufReader;
+
+use itertools::Itertools;
+
+use self::split::{Fields, Splitter};
+use super::RowOptions;
+use super::names::{respelled, same_name};
+use crate::change::{Item, Text, Value};
+use crate::error::{Error, Result};
+use crate::source::text::Reader;
+
+const BUFFER_BYTES: usize = 128 << 10;
+const RENAME: &str = "mend the header, or replace it with --skip-lines 1 --columns a,b,c";
+
+pub(super) struct Delimited {
+    splitter: Splitter<BufReader<Reader>>,
+    fields: Fields,
+    /// Up to the last named column. A column with no name must have no values.
+    header: Vec<String>,
+    has_given_names: bool,
+    /// The named columns' places, in the order in which an item keeps them.
+    sorted: Vec<(Text, usize)>,
+}
+
+impl Delimited {
+    /// `head` is a copy of the start of `text`. `None` if there is no header.
+    pub fn open(
+        head: &[u8],
+        text: Reader,
+        options: &RowOptions,
+        known: &[String],
+    ) -> Result<Option<Self>> {
+        let layout = layout::detect(head, options)?;
+        let mut splitter =
+            Splitter::new(BufReader::with_capacity(BUFFER_BYTES, text), layout.dialect);
+        for _ in 0..layout.skipped_lines {
+            if splitter.next_line()?.is_none() {
+                break;
+            }
+        }
+        let mut fields = Fields::default();
+        let header = match &options.columns {
+            Some(_) if head.trim_ascii().is_empty() => return Ok(None),
+            Some(given) => respelled(given.iter().map(|name| name.trim()), known)
+                .map_err(|error| Error::usage(error).at("--columns"))?,
+            None if splitter.next_row(&mut fields)? => read_header(&fields, known)?,
+            None => return Ok(None),
+        };
+        let named = header.iter().enumerate().filter(|(_, name)| !name.is_empty());
+        let sorted = named.map(|(at, name)| (Text::from(name), at)).sorted().collect();
+        Ok(Some(Self {
+            splitter,
+            fields,
+            header,
+            has_given_names: options.columns.is_some(),
+            sorted,
+        }))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.header.iter().filter(|name| !name.is_empty()).cloned().collect()
+    }
+
+    pub fn next_row(&mut self) -> Result<Option<(u64, Item)>> {
+        while self.splitter.next_row(&mut self.fields)? {
+            if self.repeats_header() {
+                continue;
+            }
+            self.check_width()?;
+            let mut attributes = Vec::with_capacity(self.sorted.len());
+            for (name, at) in &self.sorted {
+                let text = self.fields.get(*at);
+                if !text.is_empty() {
+                    attributes.push((name.clone(), Value::from(text)));
+                }
+            }
+            let item = Item::new(attributes)
+                .map_err(|name| Error::input(format!("two columns are named {name:?}")))?;
+            return Ok(Some((self.fields.line, item)));
+        }
+        Ok(None)
+    }
+
+    /// As in files that were joined. A lone column's name may well be one of its values.
+    fn repeats_header(&self) -> bool {
+        (self.header.len() > 1 || self.fields.line == 1)
+            && self
+                .header
+                .iter()
+                .enumerate()
+                .all(|(at, name)| same_name(name, self.fields.get(at).trim()))
+    }
+
+    fn check_width(&self) -> Result<()> {
+        let (line, found, wanted) = (self.fields.line, self.fields.len(), self.header.len());
+        if found != wanted && (found < wanted || self.fields.width() > wanted) {
+            let names = if self.has_given_names { "--columns names" } else { "the header has" };
+            let delimiter = char::from(self.splitter.dialect.delimiter);
+            let step = if found < wanted {
+                format!(
+                    "give the row every field, empty ones too, and quote values that hold a line break; if the delimiter is not {delimiter:?}, pass --delimiter"
+                )
+            } else {
+                format!(
+                    "quote values that hold {delimiter:?}, and name every column; if the header is further down, pass --skip-lines"
+                )
+            };
+            return Err(Error::input(format!(
+                "line {line} has {found} field(s), and {names} {wanted}"
+            ))
+            .next(step));
+        }
+        if self.sorted.len() < wanted
+            && let Some(at) = (0..wanted)
+                .find(|at| self.header[*at].is_empty() && !self.fields.get(*at).trim().is_empty())
+        {
+            return Err(Error::input(format!(
+                "line {line} has a value in column {}, which has no name",
+                at + 1
+            ))
+            .next(RENAME));
+        }
+        Ok(())
+    }
+}
+
+fn read_header(fields: &Fields, known: &[String]) -> Result<Vec<String>> {
+    if let Some(at) = fields.iter().position(layout::is_value) {
+        return Err(Error::input(format!("line {} does not look like a header: its field {} is a number or a date", fields.line, at + 1))
+            .next("name the columns with --columns a,b,c; a header with those very names is then passed over"));
+    }
+    respelled(fields.iter().take(fields.width()).map(str::trim), known)
+        .map_err(|error| error.at(format_args!("line {}", fields.line)).next(RENAME))
+}

@@ -1,0 +1,160 @@
+//! Parquet files, a batch of rows at a time.
+
+mod int96;
+mod values;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_array::RecordBatchReader;
+use itertools::Itertools;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+
+use super::file::HEAD_BYTES;
+use super::names::respelled;
+use crate::change::{Item, Text, Value};
+use crate::config::Location;
+use crate::error::{Error, Result};
+use crate::source::input::InputFile;
+use crate::source::text::{Reader, read_error};
+use crate::source::{Input, Progress};
+
+/// Few enough that wide rows stay within memory.
+const BATCH_ROWS: usize = 512;
+
+pub(super) struct ParquetRows {
+    pub names: Vec<String>,
+    reader: ParquetRecordBatchReader,
+    /// What is left of the current batch.
+    columns: Vec<(Text, std::vec::IntoIter<Value>)>,
+    count: u64,
+    rows_left: u64,
+    /// Of a file that is read in place, and so is not counted as it streams.
+    bytes_left: u64,
+    progress: Progress,
+}
+
+impl ParquetRows {
+    pub fn open(
+        input: &InputFile,
+        stream: Reader,
+        known: &[String],
+        progress: &Progress,
+    ) -> Result<Self> {
+        let (file, bytes_left) = match in_place(input) {
+            Some(file) => (file, input.size.unwrap_or(0).saturating_sub(HEAD_BYTES as u64)),
+            None => (spooled(stream).map_err(|error| read_error(&error))?, 0),
+        };
+        let (reader, rows_left) = decoding(|| {
+            // Without a writer's own hints, each Parquet type has one Arrow type.
+            let metadata = ArrowReaderMetadata::load(
+                &file,
+                ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+            )?;
+            let metadata = int96::widened(&file, metadata)?;
+            let rows = metadata.metadata().file_metadata().num_rows().unsigned_abs();
+            Ok((
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+                    .with_batch_size(BATCH_ROWS)
+                    .build()?,
+                rows,
+            ))
+        })?;
+        let names =
+            respelled(reader.schema().fields().iter().map(|field| field.name().as_str()), known)
+                .map_err(|error| error.next("rename one of them"))?;
+        Ok(Self {
+            names,
+            reader,
+            columns: Vec::new(),
+            count: 0,
+            rows_left,
+            bytes_left,
+            progress: progress.clone(),
+        })
+    }
+
+    pub fn types(&self) -> BTreeMap<String, String> {
+        let schema = self.reader.schema();
+        let typed = self.names.iter().zip(schema.fields());
+        typed
+            .filter_map(|(name, field)| {
+                Some((name.clone(), values::column_type(field.data_type())?.to_string()))
+            })
+            .collect()
+    }
+
+    pub fn next_row(&mut self) -> Result<Option<(u64, Item)>> {
+        while self.columns.first().is_none_or(|(_, values)| values.len() == 0) {
+            if !self.next_batch()? {
+                return Ok(None);
+            }
+        }
+        self.count += 1;
+        let present = self.columns.iter_mut().filter_map(|(name, values)| {
+            Some((values.next().filter(|value| !value.is_null())?, name.clone()))
+        });
+        let item = Item::new(present.map(|(value, name)| (name, value)).collect())
+            .map_err(|name| Error::input(format!("two columns are named {name:?}")))?;
+        Ok(Some((self.count, item)))
+    }
+
+    fn next_batch(&mut self) -> Result<bool> {
+        let Some(batch) = decoding(|| Ok(self.reader.next().transpose()?))? else {
+            return Ok(false);
+        };
+        let column = |(name, array): (&String, _)| match values::all(array, 0) {
+            Ok(values) => Ok((Text::from(name), values.into_iter())),
+            Err(error) => Err(Error::input(error)
+                .at(format_args!("column {name:?}"))
+                .next("export that column as text")),
+        };
+        self.columns = self
+            .names
+            .iter()
+            .zip(batch.columns())
+            .sorted_by_key(|(name, _)| *name)
+            .map(column)
+            .try_collect()?;
+
+        let rows = batch.num_rows() as u64;
+        let bytes = self.bytes_left.saturating_mul(rows) / self.rows_left.max(rows).max(1);
+        (self.rows_left, self.bytes_left) =
+            (self.rows_left.saturating_sub(rows), self.bytes_left - bytes);
+        self.progress.add_read_bytes(bytes);
+        Ok(true)
+    }
+}
+
+/// A local file that is stored as it is read: neither a pipe nor gzip.
+fn in_place(input: &InputFile) -> Option<File> {
+    let (Input::At(Location::Local(path)), Some(_)) = (&input.input, input.size) else {
+        return None;
+    };
+    let (mut file, mut magic) = (File::open(path).ok()?, [0; 4]);
+    file.read_exact(&mut magic).ok()?;
+    (magic == *b"PAR1").then_some(file)
+}
+
+/// Parquet is read from its end, so a stream goes to a file first. That has no name, and cannot outlive us.
+fn spooled(mut stream: Reader) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    io::copy(&mut stream, &mut file)?;
+    Ok(file)
+}
+
+/// The `parquet` crate panics on some damaged files.
+fn decoding<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(Error::failed("its structure is broken")));
+    outcome.map_err(|error| match error.next_step() {
+        Some(_) => error,
+        None => Error::input(format!("cannot read this Parquet file: {error}"))
+            .next("if it is damaged or cut short, copy or export it again"),
+    })
+}
