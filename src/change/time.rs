@@ -38,6 +38,11 @@ impl Time {
         self.plus_micros(-i64::try_from(duration.as_micros()).unwrap_or(i64::MAX))
     }
 
+    /// How long ago this was. Zero if it is still to come.
+    pub fn age(self) -> std::time::Duration {
+        std::time::Duration::from_micros((Self::now().0 - self.0).max(0).unsigned_abs())
+    }
+
     pub fn start_of_second(self) -> Self {
         Self(self.0 - self.0.rem_euclid(MICROS_PER_SECOND))
     }

@@ -1,11 +1,13 @@
 //! The command line: arguments in, a report out. A file per command.
 
 mod history;
+mod maintain;
 mod output;
 mod replay;
 mod row_args;
 mod rows;
 mod show;
+mod status;
 mod summary;
 
 use std::process::ExitCode;
@@ -51,6 +53,10 @@ enum Command {
     Show(show::Arguments),
     /// Print the versions of one item, with what changed marked
     History(history::Arguments),
+    /// Print each table's rows, lag, pending changes, dead letters, files and recent snapshots
+    Status,
+    /// Commit pending changes, then compact files and remove expired ones
+    Maintain,
 }
 
 /// How a command ended, when it got far enough to report.
@@ -93,6 +99,8 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
     match arguments.command {
         Command::Replay(arguments) => replay::run(arguments, &context, output).await,
         Command::Show(arguments) => show::run(arguments, &context, output).await,
+        Command::Status => status::run(&context, output).await,
+        Command::Maintain => maintain::run(&context, output).await,
         Command::History(arguments) => history::run(arguments, &context, output).await,
     }
 }

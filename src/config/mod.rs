@@ -84,9 +84,13 @@ impl Warehouse {
         self.private("dead-letters").join(&table.to_string())
     }
 
-    /// Logged changes that wait for the committer.
+    /// Logged changes that wait for the committer, in a folder for each table.
+    pub fn pending_logs(&self) -> Location {
+        self.private("pending")
+    }
+
     pub fn pending_log(&self, table: &TableName) -> Location {
-        self.private("pending").join(&table.to_string())
+        self.pending_logs().join(&table.to_string())
     }
 
     pub fn kept_log(&self, table: &TableName) -> Location {

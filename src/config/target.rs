@@ -105,6 +105,23 @@ impl Target {
         [self.on_delete, self.on_ttl()].contains(&OnDelete::Flag)
     }
 
+    /// The names of the settings in use that act after routing, on the way into the table.
+    pub fn shaping_settings(&self) -> Vec<&'static str> {
+        let settings = [
+            ("mode", self.mode == Some(Mode::Scd2)),
+            ("schema", self.schema.unwrap_or_default() != SchemaPolicy::default()),
+            ("track", self.track.is_some()),
+            ("ignore", self.ignore.is_some()),
+            ("on_delete", self.on_delete != OnDelete::default()),
+            ("on_ttl", self.on_ttl() != self.on_delete),
+            ("columns", !self.columns.is_empty()),
+            ("rename", !self.rename.is_empty()),
+            ("partition_by", !self.partition_by.is_empty()),
+            ("history", self.history.is_some()),
+        ];
+        settings.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)).collect()
+    }
+
     /// Refuses settings that contradict each other.
     pub(super) fn check(&self) -> Result<()> {
         if self.track.is_some() && self.ignore.is_some() {

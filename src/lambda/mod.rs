@@ -1,24 +1,25 @@
-//! The Lambda function: an invocation in, a reply out.
+//! The Lambda function: an invocation in, a reply and metrics out.
 
+mod metrics;
+mod scheduled;
 mod stream;
 
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use clap::Parser;
-use lambda_runtime::{LambdaEvent, service_fn};
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
-use tokio::time::Instant;
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{EngineKind, Options};
+use self::metrics::{Metric, Metrics};
+use self::scheduled::Task;
+use crate::config::{EngineKind, Location, Options};
 use crate::error::{Error, Result};
-use crate::pipeline::Context;
-
-/// Time kept back to stop a query and answer before Lambda kills the process.
-const RESERVE: Duration = Duration::from_secs(5);
+use crate::pipeline::{Context, Deadline};
 
 /// The command line's settings, read from their `DYNABERG_*` variables alone.
 #[derive(Parser)]
@@ -29,12 +30,26 @@ struct Variables {
     options: Options,
 }
 
+/// What a handler works with.
+struct Invocation<'a> {
+    context: &'a Context,
+    deadline: Deadline,
+    memory_bytes: usize,
+    metrics: &'a mut Metrics,
+}
+
 /// Serves invocations of the `dynaberg-lambda` function until Lambda ends the process.
 #[tokio::main]
 pub async fn main() -> ExitCode {
+    // The runtime would log each failure a second time.
     let filter = EnvFilter::try_from_env("DYNABERG_LOG")
-        .unwrap_or_else(|_| EnvFilter::new("warn,dynaberg=info"));
-    tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).init();
+        .unwrap_or_else(|_| EnvFilter::new("warn,dynaberg=info,lambda_runtime=off"));
+    tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .with_env_filter(filter)
+        .init();
     if std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_none() {
         tracing::error!(
             "this program runs inside AWS Lambda or `cargo lambda watch`; the command-line tool is `dynaberg`"
@@ -43,9 +58,9 @@ pub async fn main() -> ExitCode {
     }
     // Opened by an invocation, so that a bad setting is that invocation's error and is tried again.
     let context = OnceCell::new();
-    let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| async {
-        let reply = async { invoke(context.get_or_try_init(open).await?, event).await }.await;
-        reply.inspect_err(log_failure).map_err(lambda_runtime::Error::from)
+    let handler = service_fn(|event: LambdaEvent<Box<RawValue>>| {
+        let span = tracing::info_span!("invocation", request_id = event.context.request_id);
+        tracing::Instrument::instrument(serve(&context, event), span)
     });
     match lambda_runtime::run(handler).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -56,43 +71,67 @@ pub async fn main() -> ExitCode {
     }
 }
 
+async fn serve(
+    context: &OnceCell<Context>,
+    event: LambdaEvent<Box<RawValue>>,
+) -> Result<Value, Diagnostic> {
+    let function = event.context.env_config.clone();
+    let task = Task::named_in(&event.payload);
+    let is_maintenance = matches!(task, Ok(Some(Task::Maintain)));
+    let mut metrics = Metrics::default();
+    let reply = async { invoke(context, task?, event, &mut metrics).await }.await;
+    match is_maintenance {
+        true => metrics.add(None, Metric::MaintenanceRuns, reply.is_ok().into()),
+        false => metrics.add(None, Metric::FailedBatches, reply.is_err().into()),
+    }
+    metrics.print(&function.function_name);
+    reply.inspect_err(log_failure).map_err(|error| Diagnostic {
+        error_type: format!("{:?}", error.kind()),
+        error_message: error
+            .next_step()
+            .map_or(error.to_string(), |step| format!("{error}; {step}")),
+    })
+}
+
+async fn invoke(
+    context: &OnceCell<Context>,
+    task: Option<Task>,
+    event: LambdaEvent<Box<RawValue>>,
+    metrics: &mut Metrics,
+) -> Result<Value> {
+    let remaining = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
+    let deadline = Deadline::before_kill_in(remaining);
+    let context =
+        deadline.limit(context.get_or_try_init(open)).await.ok_or_else(Deadline::passed)??;
+    let memory_bytes = (event.context.env_config.memory.unsigned_abs() as usize) << 20;
+    let mut invocation = Invocation { context, deadline, memory_bytes, metrics };
+    let reply = match task {
+        Some(Task::Commit) => scheduled::commit(&mut invocation).await,
+        Some(Task::Maintain) => scheduled::maintain(&mut invocation).await,
+        None => {
+            let payload = Bytes::from(String::from(Box::<str>::from(event.payload)));
+            stream::handle(&mut invocation, payload).await
+        }
+    };
+    context.take_statements().iter().for_each(|statement| tracing::info!(statement, "dry run"));
+    reply
+}
+
 async fn open() -> Result<Context> {
     let Variables { dry_run, options } =
         Variables::try_parse_from(["dynaberg-lambda"]).map_err(|error| {
-            Error::usage(error).next("each --flag-name is the variable DYNABERG_FLAG_NAME")
+            let message = error.to_string();
+            let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            Error::usage(cause).next("each --flag-name is the variable DYNABERG_FLAG_NAME")
         })?;
     let context = Context::open(options, EngineKind::Athena, dry_run).await?;
     match &context.settings.warehouse.0 {
-        crate::config::Location::Local(path) if path.is_relative() => {
+        Location::Local(path) if path.is_relative() => {
             Err(Error::usage("the function has no warehouse")
                 .next("set DYNABERG_WAREHOUSE to s3://bucket/prefix"))
         }
         _ => Ok(context),
     }
-}
-
-async fn invoke(context: &Context, event: LambdaEvent<Box<RawValue>>) -> Result<serde_json::Value> {
-    let remaining = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
-    let deadline = Instant::now() + remaining - RESERVE.min(remaining / 4);
-    let payload = Bytes::from(String::from(Box::<str>::from(event.payload)));
-    let reply = stream::handle(context, payload, deadline).await;
-    context.take_statements().iter().for_each(|statement| tracing::info!(statement, "dry run"));
-    reply
-}
-
-/// Runs `work` until the deadline, then stops what it left running.
-async fn until<T>(
-    context: &Context,
-    deadline: Instant,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let Ok(result) = tokio::time::timeout_at(deadline, work).await else {
-        // A stop that hangs must not cost the reply.
-        let _ = tokio::time::timeout(RESERVE / 2, context.engine.stop()).await;
-        return Err(Error::new(crate::ErrorKind::Unavailable, "the invocation ran out of time")
-            .next("raise the function's timeout, or lower the batch size"));
-    };
-    result
 }
 
 fn log_failure(error: &Error) {

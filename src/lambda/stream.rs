@@ -3,22 +3,20 @@
 use bytes::Bytes;
 use itertools::Itertools;
 use serde_json::json;
-use tokio::time::Instant;
 
-use super::{log_failure, until};
+use super::metrics::Metric;
+use super::scheduled::PAYLOADS;
+use super::{Invocation, log_failure};
 use crate::config::Delivery;
 use crate::error::{Error, Result};
-use crate::pipeline::{self, Context, Pipeline};
+use crate::pipeline::{self, Pipeline};
 use crate::source;
 
 /// Applies or logs the records, and answers with the first that Lambda must deliver again.
-pub async fn handle(
-    context: &Context,
-    payload: Bytes,
-    deadline: Instant,
-) -> Result<serde_json::Value> {
+pub async fn handle(invocation: &mut Invocation<'_>, payload: Bytes) -> Result<serde_json::Value> {
+    let Invocation { context, deadline, metrics, .. } = invocation;
     // The same origin each time gives a repeated batch the same dead-letter file.
-    let delivered = source::live_event("event", payload)?;
+    let delivered = source::live_event("event", payload).map_err(|error| error.next(PAYLOADS))?;
     let (identifiers, entries): (Vec<_>, Vec<_>) =
         delivered.into_iter().map(|delivered| (delivered.identifier, delivered.entry)).unzip();
     let source_table = pipeline::source_table(&entries);
@@ -44,8 +42,13 @@ pub async fn handle(
         }
         Ok(())
     };
-    let result = until(context, deadline, work).await;
-    tracing::info!(report = %json!(pipeline.report()), "handled a batch");
+    let result = deadline.run(context, work).await;
+    let report = pipeline.report();
+    tracing::info!(report = %json!(report), "handled a batch");
+    report.tables.iter().for_each(|table| match context.settings.delivery {
+        Delivery::Direct => metrics.merged(table),
+        Delivery::Buffered => metrics.routed(table),
+    });
     let Err(error) = result else {
         return Ok(json!({ "batchItemFailures": [] }));
     };
@@ -54,6 +57,8 @@ pub async fn handle(
         return Err(error);
     };
     log_failure(&error);
+    // Lambda counts this reply as a success, so an alarm needs a metric of its own.
+    metrics.add(None, Metric::FailedBatches, 1);
     Ok(json!({ "batchItemFailures": [{ "itemIdentifier": identifier }] }))
 }
 

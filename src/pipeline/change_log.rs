@@ -8,13 +8,21 @@ use flate2::write::GzEncoder;
 
 use super::{Context, retry};
 use crate::change::{Change, short_hash};
-use crate::config::Location;
+use crate::config::{Location, Target};
 use crate::error::{Error, Result};
 use crate::source;
 
+const EXTENSION: &str = ".jsonl.gz";
+
 /// Writes one object below `folder`. Its name is the first change's time and a hash of its
 /// content, so a folder lists roughly in order and a repeated batch adds nothing.
-pub async fn write(context: &Context, folder: &Location, changes: &[Change]) -> Result<()> {
+/// The [`labels`] follow.
+pub async fn write(
+    context: &Context,
+    target: &Target,
+    folder: &Location,
+    changes: &[Change],
+) -> Result<()> {
     let Some(first) = changes.first().filter(|_| !context.is_dry_run()) else {
         return Ok(());
     };
@@ -27,6 +35,12 @@ pub async fn write(context: &Context, folder: &Location, changes: &[Change]) -> 
     }
     let content = Bytes::from(encoder.finish().map_err(Error::failed)?);
     let time = first.position.time().to_utc().format("%Y-%m-%d/%H%M%S");
-    let location = folder.join(&format!("{time}-{}.jsonl.gz", short_hash(&content, 16)));
+    let labels: String = target.shaping_settings().iter().flat_map(|name| [".", name]).collect();
+    let location = folder.join(&format!("{time}-{}{labels}{EXTENSION}", short_hash(&content, 16)));
     retry(|| context.store.put(&location, content.clone())).await
+}
+
+/// The [`Target::shaping_settings`] of the object's writer.
+pub fn labels(object: &Location) -> impl Iterator<Item = &str> {
+    object.name().strip_suffix(EXTENSION).unwrap_or_default().split('.').skip(1)
 }

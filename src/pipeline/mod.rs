@@ -2,19 +2,25 @@
 //! Written once, against `Engine`.
 
 pub mod change_log;
+pub mod committer;
 mod context;
 pub mod dead_letters;
+mod deadline;
 mod dry_run;
 mod filter;
+pub mod maintenance;
+pub mod pending;
 mod privacy;
 pub mod replay;
 mod report;
 mod retry;
 mod route;
+pub mod status;
 pub mod stored;
 mod writer;
 
 pub use context::Context;
+pub use deadline::Deadline;
 pub use report::{Report, TableReport};
 pub use retry::retry;
 pub use route::{Routed, Router};

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::source::Entries;
 
 /// Bounds a batch's memory whatever the size of its records.
-const MAX_BATCH_BYTES: usize = 48 << 20;
+pub const MAX_BATCH_BYTES: usize = 48 << 20;
 /// A new table's types are inferred from this much.
 const SAMPLE_RECORDS: usize = 100_000;
 const SAMPLE_BYTES: usize = 2 * MAX_BATCH_BYTES;

@@ -70,9 +70,11 @@ impl TableReport {
                 Op::Expire => &mut self.expiries,
             } += 1;
         }
-        self.newest_change = self
-            .newest_change
-            .max(changes.map(|change| &change.position).max().map(|position| position.time()));
+        // Lag is measured from when a change was made, whatever date `effective_time` gives it.
+        let made = |change: &Change| change.position.before_backdating();
+        let newest = changes.clone().filter_map(made).max();
+        let newest = newest.as_ref().or_else(|| changes.map(|change| &change.position).max());
+        self.newest_change = self.newest_change.max(newest.map(|position| position.time()));
     }
 }
 

@@ -57,6 +57,7 @@ impl Writer {
         if self.context.settings.keep_log {
             change_log::write(
                 &self.context,
+                &self.target,
                 &self.context.settings.warehouse.kept_log(&self.name),
                 &share.changes,
             )
@@ -89,6 +90,7 @@ impl Writer {
     pub async fn buffer(&self, share: Routed) -> Result<()> {
         change_log::write(
             &self.context,
+            &self.target,
             &self.context.settings.warehouse.pending_log(&self.name),
             &share.changes,
         )

@@ -1,0 +1,115 @@
+//! `dynaberg maintain`: commits what is pending, then sweeps, compacts and vacuums.
+
+use indicatif::{HumanBytes, HumanCount};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::output::{self, Output, counted};
+use super::status::live_files;
+use super::{Outcome, summary};
+use crate::error::{Error, Result};
+use crate::pipeline::committer::{Committed, Committer};
+use crate::pipeline::maintenance::{self, Maintained, Maintenance, Size};
+use crate::pipeline::{Context, Deadline, replay};
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    committed: &'a [Committed],
+    #[serde(flatten)]
+    maintenance: &'a Maintenance,
+    dry_run: bool,
+    statements: &'a [String],
+    error: Option<String>,
+}
+
+pub async fn run(context: &Context, output: &Output) -> Result<Outcome> {
+    let committer = Committer {
+        deadline: Deadline::NONE,
+        batch_bytes: replay::MAX_BATCH_BYTES,
+        has_writers_settings: false,
+    };
+    let mut committed = committer.run(context).await?;
+    committed.retain(|table| table.objects_applied + table.pending.objects > 0);
+    let maintenance = maintenance::maintain(context, Deadline::NONE).await;
+    let failure = committed
+        .iter()
+        .filter_map(|table| table.failure.as_ref())
+        .chain(&maintenance.failures)
+        .next();
+    if failure.is_none() && committed.is_empty() && maintenance.tables.is_empty() {
+        return Err(context.no_table());
+    }
+
+    let warnings = committed.iter().flat_map(|table| summary::table_warnings(&table.report));
+    warnings
+        .chain(maintenance.warnings.iter().cloned())
+        .for_each(|warning| output::note("warning", warning));
+    let leftovers = (maintenance.leftovers_deleted > 0).then(|| {
+        format!(
+            "Leftover staged batches and query results: {}",
+            counted(maintenance.leftovers_deleted, "file", "files")
+        )
+    });
+    let lines = committed
+        .iter()
+        .flat_map(commit_lines)
+        .chain(maintenance.tables.iter().flat_map(table_lines))
+        .chain(leftovers);
+    let statements = context.take_statements();
+    let summary = Summary {
+        committed: &committed,
+        maintenance: &maintenance,
+        dry_run: context.is_dry_run(),
+        statements: &statements,
+        error: failure.map(Error::to_string),
+    };
+    output.report(&summary, summary::with_statements(context, &statements, lines))?;
+    Ok(match failure {
+        Some(error) => Outcome::Failed(error.clone()),
+        None if committed.iter().any(|table| table.report.dead_letters > 0) => {
+            Outcome::RecordsSetAside
+        }
+        None => Outcome::Done,
+    })
+}
+
+fn commit_lines(table: &Committed) -> Vec<String> {
+    let objects = format!(
+        "  pending log: {} applied, {} left",
+        counted(table.objects_applied, "object", "objects"),
+        HumanCount(table.pending.objects)
+    );
+    summary::table_lines(&table.report).into_iter().chain([objects]).collect()
+}
+
+fn table_lines(table: &Maintained) -> Vec<String> {
+    let change = |label: &str, text: fn(&Size) -> String| {
+        format!("  {label:<12}{}", table.before.iter().chain(&table.after).map(text).join("  ->  "))
+    };
+    let sizes = [
+        change("live files", |size| live_files(&size.live)),
+        change("stored", |size| {
+            format!(
+                "{}, {}",
+                counted(size.stored_files, "file", "files"),
+                HumanBytes(size.stored_bytes)
+            )
+        }),
+        change("snapshots", |size| HumanCount(size.live.snapshots).to_string()),
+    ];
+    let notes = [
+        (table.rows_swept > 0).then(|| {
+            format!(
+                "  swept {} that a removal had overtaken",
+                counted(table.rows_swept, "row", "rows")
+            )
+        }),
+        table.more_runs_needed.then(|| "  there is more to do: run it again".to_owned()),
+    ];
+    let errors = table.errors.iter().map(|error| format!("  failed: {error}"));
+    std::iter::once(table.table.to_string())
+        .chain(sizes)
+        .chain(notes.into_iter().flatten())
+        .chain(errors)
+        .collect()
+}

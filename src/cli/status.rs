@@ -1,0 +1,117 @@
+//! `dynaberg status`: how each table is doing.
+
+use indicatif::{HumanBytes, HumanCount, HumanDuration};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::Outcome;
+use super::output::{Output, counted};
+use crate::change::Time;
+use crate::config::Mode;
+use crate::engine::Footprint;
+use crate::error::Result;
+use crate::pipeline::Context;
+use crate::pipeline::status::{self, Content, Status};
+
+/// `--json` has all that the engine gives.
+const SNAPSHOTS_SHOWN: usize = 5;
+
+pub async fn run(context: &Context, output: &Output) -> Result<Outcome> {
+    let statuses = status::status(context).await?;
+    if statuses.is_empty() {
+        return Err(context.no_table());
+    }
+    let blocks = Itertools::intersperse(statuses.iter().map(lines), vec![String::new()]);
+    output.report(&json!({ "tables": statuses }), blocks.flatten())?;
+    Ok(Outcome::Done)
+}
+
+fn lines(status: &Status) -> Vec<String> {
+    let Status { table, content, pending, dead_letters, .. } = status;
+    let state = content.as_ref().map_or("not created yet".into(), |content| {
+        format!("{}, key {}", content.mode, content.key.join(", "))
+    });
+    let mut facts = content.iter().flat_map(rows).collect_vec();
+    facts.push((
+        "pending",
+        match pending.oldest {
+            Some(oldest) => format!(
+                "{}, {}, the oldest from {}",
+                counted(pending.objects, "log object", "log objects"),
+                HumanBytes(pending.bytes),
+                when(oldest)
+            ),
+            None => "none".into(),
+        },
+    ));
+    facts.push((
+        "dead letters",
+        match dead_letters.records {
+            Some(0) => "none".into(),
+            Some(records) => {
+                format!("{} in {}", counted(records, "record", "records"), dead_letters.location)
+            }
+            None => format!(
+                "{} in {}",
+                counted(dead_letters.files, "file", "files"),
+                dead_letters.location
+            ),
+        },
+    ));
+    facts.extend(content.iter().flat_map(storage));
+    let facts = facts.into_iter().map(|(label, fact)| format!("  {label:<15}{fact}"));
+    std::iter::once(format!("{table} ({state})")).chain(facts).collect()
+}
+
+fn rows(content: &Content) -> Vec<(&'static str, String)> {
+    let found = &content.inspection;
+    let rows = match content.mode {
+        Mode::Scd2 => format!(
+            "{}, {} current",
+            counted(found.rows, "version", "versions"),
+            HumanCount(found.current_rows)
+        ),
+        Mode::Upsert if found.rows == found.current_rows => HumanCount(found.rows).to_string(),
+        Mode::Upsert => format!(
+            "{}, {} flagged as deleted",
+            HumanCount(found.rows),
+            HumanCount(found.rows.saturating_sub(found.current_rows))
+        ),
+    };
+    let rescued = match found.rows_with_rescued_values {
+        0 => "none".into(),
+        count => format!("values in {}", counted(count, "row", "rows")),
+    };
+    let mut facts = vec![
+        ("rows", rows),
+        ("newest change", found.newest_change.map_or("none".into(), when)),
+        ("rescued", rescued),
+    ];
+    facts.extend(content.last_full_copy.map(|time| ("last full copy", when(time))));
+    facts
+}
+
+fn storage(content: &Content) -> Vec<(&'static str, String)> {
+    let recent = content.inspection.snapshots.iter().take(SNAPSHOTS_SHOWN);
+    let recent = recent.map(|snapshot| {
+        ("", format!("{:<20}  {} UTC  {}", snapshot.id, snapshot.committed_at, snapshot.operation))
+    });
+    let totals = [
+        ("files", live_files(&content.files)),
+        ("snapshots", format!("{} kept", HumanCount(content.files.snapshots))),
+    ];
+    totals.into_iter().chain(recent).collect()
+}
+
+pub fn live_files(files: &Footprint) -> String {
+    format!(
+        "{} data, {} delete, {}",
+        HumanCount(files.data_files),
+        HumanCount(files.delete_files),
+        HumanBytes(files.bytes)
+    )
+}
+
+fn when(time: Time) -> String {
+    format!("{} UTC ({} ago)", time.start_of_second().to_utc(), HumanDuration(time.age()))
+}

@@ -1,0 +1,135 @@
+//! CloudWatch embedded metrics: each is a bare line of JSON on standard output. docs/lambda.md lists them.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use crate::change::Time;
+use crate::config::TableName;
+use crate::pipeline::TableReport;
+use crate::pipeline::pending::Backlog;
+
+const NAMESPACE: &str = "dynaberg";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    Inserts,
+    Modifies,
+    Removes,
+    Expiries,
+    Unmatched,
+    LagSeconds,
+    MergeMillis,
+    BytesScanned,
+    Conflicts,
+    RescuedValues,
+    DroppedValues,
+    DeadLetters,
+    FailedBatches,
+    PendingObjects,
+    OldestPendingSeconds,
+    MaintenanceRuns,
+}
+
+use Metric::*;
+
+impl Metric {
+    fn unit(self) -> &'static str {
+        match self {
+            LagSeconds | OldestPendingSeconds => "Seconds",
+            MergeMillis => "Milliseconds",
+            BytesScanned => "Bytes",
+            _ => "Count",
+        }
+    }
+
+    /// The function's age is that of its worst table. All else adds up.
+    fn combine(self, a: u64, b: u64) -> u64 {
+        if matches!(self, LagSeconds | OldestPendingSeconds) { a.max(b) } else { a + b }
+    }
+}
+
+type Values = BTreeMap<Metric, u64>;
+
+/// What one invocation measured.
+#[derive(Debug, Default)]
+pub struct Metrics {
+    function: Values,
+    tables: BTreeMap<TableName, Values>,
+}
+
+impl Metrics {
+    /// Counts for the function, and for the table if there is one.
+    pub fn add(&mut self, table: Option<&TableName>, metric: Metric, value: u64) {
+        let of_table = table.map(|table| self.tables.entry(table.clone()).or_default());
+        for values in of_table.into_iter().chain([&mut self.function]) {
+            let total = values.entry(metric).or_default();
+            *total = metric.combine(*total, value);
+        }
+    }
+
+    /// Records that never reach a table.
+    pub fn routed(&mut self, report: &TableReport) {
+        self.add(report.table.as_ref(), Unmatched, report.unmatched);
+        self.add(report.table.as_ref(), DeadLetters, report.dead_letters);
+    }
+
+    /// A record is counted by its kind when it is merged, so only once under buffered delivery.
+    pub fn merged(&mut self, report: &TableReport) {
+        self.routed(report);
+        let counts = [
+            (Inserts, report.inserts),
+            (Modifies, report.modifies),
+            (Removes, report.removes),
+            (Expiries, report.expiries),
+            (BytesScanned, report.bytes_scanned),
+            (Conflicts, report.conflicts),
+            (RescuedValues, report.rescued.values),
+            (DroppedValues, report.dropped.values),
+        ];
+        // Without a merge there is no time to report, and a zero would pull averages down.
+        let merge = (report.batches > 0).then_some((MergeMillis, report.merge_millis));
+        let lag = report.newest_change.map(|time| (LagSeconds, time.age().as_secs()));
+        for (metric, value) in counts.into_iter().chain(merge).chain(lag) {
+            self.add(report.table.as_ref(), metric, value);
+        }
+    }
+
+    pub fn pending(&mut self, table: Option<&TableName>, backlog: Backlog) {
+        self.add(table, PendingObjects, backlog.objects);
+        self.add(
+            table,
+            OldestPendingSeconds,
+            backlog.oldest.map_or(0, |time| time.age().as_secs()),
+        );
+    }
+
+    /// One line for the function, then one for each table.
+    pub fn print(&self, function_name: &str) {
+        let tables = self.tables.iter().map(|(table, values)| (Some(table), values));
+        for (table, values) in [(None, &self.function)].into_iter().chain(tables) {
+            // A failure to measure must not fail what was measured.
+            let _ =
+                writeln!(std::io::stdout().lock(), "{}", document(function_name, table, values));
+        }
+    }
+}
+
+fn document(function_name: &str, table: Option<&TableName>, values: &Values) -> Value {
+    let name = |metric: &Metric| format!("{metric:?}");
+    let dimensions: Vec<_> = ["FunctionName"].into_iter().chain(table.map(|_| "Table")).collect();
+    let metrics: Vec<_> = values
+        .keys()
+        .map(|metric| json!({ "Name": name(metric), "Unit": metric.unit() }))
+        .collect();
+    let directive =
+        json!({ "Namespace": NAMESPACE, "Dimensions": [dimensions], "Metrics": metrics });
+    let metadata =
+        json!({ "Timestamp": Time::now().micros() / 1_000, "CloudWatchMetrics": [directive] });
+    let members = [("_aws", metadata), ("FunctionName", json!(function_name))]
+        .into_iter()
+        .chain(table.map(|table| ("Table", json!(table))));
+    let members = members.map(|(name, value)| (name.to_owned(), value));
+    members.chain(values.iter().map(|(metric, value)| (name(metric), json!(value)))).collect()
+}

@@ -1,0 +1,223 @@
+//! Applies the pending log in large batches.
+//!
+//! It keeps no cursor and takes no lock. An object is deleted only after its commit, and applying
+//! one twice changes nothing, so any listing order, crash or second committer gives the same table.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::pending::{self, Backlog, Queue};
+use super::{Context, Deadline, Routed, TableReport, Writer, change_log, retry};
+use crate::error::{Error, Result};
+use crate::store::Object;
+
+/// Tables take turns batch by batch, so that a slow or failing one does not hold up the others.
+const TABLES_AT_ONCE: usize = 4;
+const TRANSFERS_AT_ONCE: usize = 8;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Committer {
+    pub deadline: Deadline,
+    /// The most change-log text to hold at once, over all tables.
+    pub batch_bytes: usize,
+    /// Whether these are the settings that wrote the log, as the function's own are.
+    pub has_writers_settings: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Committed {
+    #[serde(flatten)]
+    pub report: TableReport,
+    pub objects_applied: u64,
+    pub unreadable_objects: u64,
+    /// What is left of the objects that were pending at the start.
+    pub pending: Backlog,
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+impl Committer {
+    /// Applies what is pending now, as far as time allows. What arrives meanwhile is the next run's.
+    pub async fn run(self, context: &Context) -> Result<Vec<Committed>> {
+        let queues = self.deadline.run(context, pending::queues(context)).await?;
+        let at_once = queues
+            .iter()
+            .filter(|queue| !queue.objects.is_empty())
+            .count()
+            .clamp(1, TABLES_AT_ONCE);
+        let turns = Semaphore::new(at_once);
+        let each = Self { batch_bytes: self.batch_bytes / at_once, ..self };
+        Ok(join_all(queues.iter().map(|queue| each.commit(context, queue, &turns))).await)
+    }
+
+    async fn commit(self, context: &Context, queue: &Queue, turns: &Semaphore) -> Committed {
+        let writer = Writer::new(context, &queue.target, queue.name.clone());
+        let mut drain =
+            Drain { writer, waiting: &queue.objects, unreadable: Vec::new(), applied: 0 };
+        let work = async {
+            if !self.has_writers_settings {
+                check_settings(context, queue).await?;
+            }
+            let mut longest = Duration::ZERO;
+            while !drain.waiting.is_empty() {
+                let _turn = turns.acquire().await;
+                if !self.deadline.allows_another(longest) {
+                    break;
+                }
+                let started = Instant::now();
+                drain.apply_batch(self.batch_bytes).await?;
+                longest = longest.max(started.elapsed());
+            }
+            Ok(())
+        };
+        let result = self.deadline.run(context, work).await;
+        drain.finish(result)
+    }
+}
+
+/// The log is routed, but not yet shaped: a run by hand that forgot `rename` or `on_delete` would
+/// write other rows than the function, and delete the only copy of the changes.
+async fn check_settings(context: &Context, queue: &Queue) -> Result<()> {
+    let own = queue.target.shaping_settings();
+    let logged = queue.objects.iter().flat_map(|object| change_log::labels(&object.location));
+    let mut missing = logged.filter(|setting| !own.contains(setting)).unique().collect_vec();
+    if missing.contains(&"mode") && context.find_table(&queue.name).await?.is_some() {
+        missing.retain(|setting| *setting != "mode");
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let cause = format!(
+        "its pending changes were logged with {} set, and this run has no such setting",
+        missing.join(", ")
+    );
+    Err(Error::usage(cause)
+        .at(&queue.name)
+        .next("pass the --config, --mode and --schema that the function has"))
+}
+
+/// One table's way through its queue.
+struct Drain<'a> {
+    writer: Writer,
+    waiting: &'a [Object],
+    unreadable: Vec<(&'a Object, Error)>,
+    applied: u64,
+}
+
+#[derive(Default)]
+struct Batch<'a> {
+    share: Routed,
+    /// Each with its content, if the log is kept.
+    objects: Vec<(&'a Object, Option<Bytes>)>,
+    unreadable: Vec<(&'a Object, Error)>,
+    /// How many of the waiting objects it settles, those that are gone or unreadable included.
+    length: usize,
+}
+
+impl<'a> Drain<'a> {
+    async fn apply_batch(&mut self, max_bytes: usize) -> Result<()> {
+        let Batch { mut share, objects, unreadable, length } = self.load(max_bytes).await?;
+        // One object can hold more than a batch, if the setting was lowered after it was written.
+        let batch_size = self.writer.context.settings.batch_size;
+        while share.changes.len() > batch_size {
+            let changes = share.changes.drain(..batch_size).collect();
+            self.writer.apply_unlogged(Routed { changes, ..Routed::default() }).await?;
+        }
+        self.writer.apply_unlogged(share).await?;
+        self.retire(&objects).await?;
+        self.applied += objects.len() as u64;
+        self.unreadable.extend(unreadable);
+        self.waiting = &self.waiting[length..];
+        Ok(())
+    }
+
+    /// Whole objects, and at least one.
+    async fn load(&self, max_bytes: usize) -> Result<Batch<'a>> {
+        let context = &self.writer.context;
+        let mut fetched = stream::iter(self.waiting)
+            .map(|object| async move { (object, pending::fetch(context, object).await) })
+            .buffered(TRANSFERS_AT_ONCE);
+        let (mut batch, mut bytes) = (Batch::default(), 0);
+        while let Some((object, stored)) = fetched.next().await {
+            let decode = |stored: Bytes| Ok((pending::decode(object, &stored)?, stored));
+            match stored.and_then(|stored| stored.map(decode).transpose()) {
+                Ok(Some(((share, length), stored))) => {
+                    bytes += length;
+                    let records = batch.share.changes.len() + share.changes.len();
+                    if !batch.objects.is_empty()
+                        && (bytes > max_bytes || records > context.settings.batch_size)
+                    {
+                        break;
+                    }
+                    batch.share.changes.extend(share.changes);
+                    batch.share.rejected.extend(share.rejected);
+                    batch.objects.push((object, context.settings.keep_log.then_some(stored)));
+                }
+                Ok(None) => {}
+                Err(error) if error.is_retryable() => return Err(error),
+                Err(error) => batch.unreadable.push((object, error)),
+            }
+            batch.length += 1;
+        }
+        Ok(batch)
+    }
+
+    /// Takes committed objects out of the pending log.
+    async fn retire(&self, objects: &[(&Object, Option<Bytes>)]) -> Result<()> {
+        let Writer { context, name, .. } = &self.writer;
+        if context.is_dry_run() {
+            return Ok(());
+        }
+        let (from, to) = (
+            context.settings.warehouse.pending_log(name),
+            context.settings.warehouse.kept_log(name),
+        );
+        let copies = objects.iter().filter_map(|(object, stored)| {
+            Some((to.join(&pending::path_below(&from, object)), stored.as_ref()?))
+        });
+        let copies = copies.map(|(location, stored)| async move {
+            retry(|| context.store.put(&location, stored.clone())).await
+        });
+        stream::iter(copies).buffer_unordered(TRANSFERS_AT_ONCE).try_collect::<()>().await?;
+        let locations = objects.iter().map(|(object, _)| object.location.clone()).collect_vec();
+        retry(|| context.store.delete(&locations)).await
+    }
+
+    fn finish(self, result: Result<()>) -> Committed {
+        let unreadable = self.unreadable.first().map(|(_, first)| {
+            let count = self.unreadable.len();
+            Error::failed(format!(
+                "{count} of its pending objects cannot be read, and were kept; the first is {first}"
+            ))
+            .at(&self.writer.name)
+            .next(match first.kind() {
+                crate::ErrorKind::Input => {
+                    "move it out of the pending log, and `dynaberg replay` what can be mended of it"
+                }
+                _ => first
+                    .next_step()
+                    .unwrap_or("make it readable, or move it out of the pending log"),
+            })
+        });
+        let failure = result.err().or(unreadable);
+        Committed {
+            report: TableReport {
+                error: failure.as_ref().map(Error::to_string),
+                ..self.writer.report()
+            },
+            objects_applied: self.applied,
+            unreadable_objects: self.unreadable.len() as u64,
+            pending: Backlog::of(
+                self.unreadable.iter().map(|(object, _)| *object).chain(self.waiting),
+            ),
+            failure,
+        }
+    }
+}
