@@ -41,6 +41,11 @@ impl TableName {
         self.sibling(format!("{}_cdc_tombstones", self.table))
     }
 
+    /// The mirror whose tombstones this is, or else this table.
+    pub fn without_tombstones_suffix(&self) -> Self {
+        self.sibling(self.table.strip_suffix("_cdc_tombstones").unwrap_or(&self.table).to_owned())
+    }
+
     /// Another table of this database, whose name we chose.
     pub fn sibling(&self, table: String) -> Self {
         Self { database: self.database.clone(), table }

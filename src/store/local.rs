@@ -16,6 +16,10 @@ use crate::error::{Error, Result};
 /// Marks a file that is still being written, or that a crash left.
 const UNFINISHED: &str = ".dynaberg-tmp";
 
+pub fn is_unfinished(file_name: &str) -> bool {
+    file_name.starts_with(UNFINISHED)
+}
+
 pub async fn on_thread<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
