@@ -1,34 +1,236 @@
-//! Being written.
-use super::*;
-use crate::error::Error;
+//! The embedded engine: Iceberg v2 commits made in this process. docs/native-engine.md has its design.
+
+mod adopt;
+mod bounds;
+mod cache;
+mod catalog;
+mod commit;
+mod compact;
+mod conform;
+mod define;
+mod deletes;
+mod edit;
+mod files;
+mod fold;
+mod history;
+mod keys;
+mod manifests;
+mod mirror;
+mod partitions;
+mod prune;
+mod read;
+mod reader;
+mod rows;
+mod sink;
+mod snapshot;
+mod sort;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod types;
+mod vacuum;
+mod view;
+mod writer;
+
+use std::sync::Arc;
+
 use async_trait::async_trait;
-pub struct Native;
-impl Native {
-    pub fn new(_: &Settings, _: Store) -> Self {
-        Self
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+
+use self::catalog::{Catalog, Pointer};
+use self::files::Files;
+use self::stored::Stored;
+use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written};
+use crate::config::{Settings, TableName};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::{Column, Table};
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Native {
+    catalog: Arc<dyn Catalog>,
+    files: Files,
+}
+
+impl From<iceberg::Error> for Error {
+    fn from(error: iceberg::Error) -> Self {
+        Self::failed(error)
     }
 }
+
+impl Native {
+    pub fn new(settings: &Settings, store: Store) -> Self {
+        Self { catalog: catalog::open(&settings.warehouse, &store), files: Files::new(store) }
+    }
+
+    /// A vacuum can remove the files of a version that is being read. So a failure on a table that
+    /// has moved on since `pointer` is a conflict, and worth another try.
+    async fn unless_overtaken<T>(
+        &self,
+        name: &TableName,
+        pointer: &Pointer,
+        outcome: Result<T>,
+    ) -> Result<T> {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Failed => {
+                match self.catalog.pointer(name).await {
+                    Ok(Some(now)) if now.metadata_uri != pointer.metadata_uri => Err(
+                        Error::conflict(format!("{name} changed while it was being read: {error}"))
+                            .next("run it again"),
+                    ),
+                    _ => Err(error),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The writes that start from one table as it is now.
+    async fn change(&self, stored: &Stored, write: Write<'_>, is_locked: bool) -> Result<Written> {
+        let mut written = Written::default();
+        match write {
+            Write::AddColumns { columns, .. } => define::add_columns(stored, columns).await?,
+            Write::Comment { column, .. } => define::comment(stored, column).await?,
+            Write::AdoptVersions { table } => {
+                if let Some(conventions) = &table.history {
+                    written.rows = adopt::adopt_versions(stored, conventions).await?;
+                }
+            }
+            Write::Merge { table, batch } => {
+                written.rows = match &table.history {
+                    Some(conventions) => history::merge(stored, table, conventions, batch).await?,
+                    None => self.merge_mirror(stored, table, batch).await?,
+                }
+            }
+            Write::Sweep { table, forget_before } => {
+                written.rows = self.sweep(stored, table, forget_before).await?;
+            }
+            Write::Compact { .. } => written.more_runs_needed = compact::compact(stored).await?,
+            Write::Vacuum { retention, .. } => self.vacuum(stored, retention, is_locked).await?,
+            Write::Create { .. } | Write::Drop { .. } => {}
+        }
+        Ok(written)
+    }
+
+    /// `None` for a companion table that nothing has needed yet.
+    async fn load_unless_companion(&self, name: &TableName) -> Result<Option<Stored>> {
+        if name.is_companion() { self.find(name).await } else { self.load(name).await.map(Some) }
+    }
+}
+
+fn target<'a>(write: &Write<'a>) -> &'a TableName {
+    match *write {
+        Write::Create { name, .. }
+        | Write::AddColumns { name, .. }
+        | Write::Comment { name, .. }
+        | Write::Compact { name }
+        | Write::Vacuum { name, .. }
+        | Write::Drop { name } => name,
+        Write::AdoptVersions { table }
+        | Write::Merge { table, .. }
+        | Write::Sweep { table, .. } => &table.name,
+    }
+}
+
 #[async_trait]
 impl Engine for Native {
-    async fn columns(&self, _: &TableName) -> Result<Option<Vec<Column>>> {
-        Err(Error::failed("not built yet"))
+    async fn columns(&self, name: &TableName) -> Result<Option<Vec<Column>>> {
+        self.find(name).await?.map(|table| table.columns()).transpose()
     }
-    async fn tables(&self, _: Option<&str>) -> Result<Vec<TableName>> {
-        Err(Error::failed("not built yet"))
+
+    async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
+        self.catalog.tables(database).await
     }
-    async fn write(&self, _: Write<'_>) -> Result<Written> {
-        Err(Error::failed("not built yet"))
+
+    async fn write(&self, write: Write<'_>) -> Result<Written> {
+        let name = target(&write);
+        let lock = self.catalog.lock(name).await?;
+        match write {
+            Write::Create { columns, partition_by, .. } => {
+                self.create(name, columns, partition_by).await?
+            }
+            Write::Drop { .. } => self.drop_table(name).await?,
+            _ => {
+                if let Some(stored) = self.load_unless_companion(name).await? {
+                    let outcome = self.change(&stored, write, lock.is_some()).await;
+                    return self.unless_overtaken(name, &stored.pointer, outcome).await;
+                }
+            }
+        }
+        Ok(Written::default())
     }
-    fn explain(&self, _: Write<'_>) -> Result<Vec<String>> {
-        Err(Error::failed("not built yet"))
+
+    fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
+        let name = target(&write);
+        let listed = |columns: &[Column]| {
+            columns.iter().map(|column| format!("{} {}", column.name, column.kind)).join(", ")
+        };
+        let action = match write {
+            Write::Create { columns, partition_by: [], .. } => {
+                format!("create {name} ({})", listed(columns))
+            }
+            Write::Create { columns, partition_by, .. } => {
+                format!(
+                    "create {name} ({}) partitioned by {}",
+                    listed(columns),
+                    partition_by.iter().join(", ")
+                )
+            }
+            Write::AddColumns { columns, .. } => {
+                format!("add to {name} the columns ({})", listed(columns))
+            }
+            Write::Comment { column, .. } => {
+                format!("set the comment of {name}'s column {}", column.name)
+            }
+            Write::AdoptVersions { .. } => {
+                format!("give {name}'s own versions positions from their dates")
+            }
+            Write::Merge { batch, .. } => match batch.num_rows() {
+                1 => format!("merge 1 change into {name}"),
+                count => format!("merge {count} changes into {name}"),
+            },
+            Write::Sweep { .. } => {
+                format!("delete the rows of {name} that are older than their tombstone")
+            }
+            Write::Compact { .. } => {
+                format!("rewrite {name}'s small files and those with deleted rows")
+            }
+            Write::Vacuum { retention, .. } => {
+                format!(
+                    "expire {name}'s snapshots and files older than {} seconds",
+                    retention.as_secs()
+                )
+            }
+            Write::Drop { .. } => format!("drop {name} and its files"),
+        };
+        Ok(vec![format!("-- {}", action.replace(char::is_control, " "))])
     }
-    async fn read(&self, _: &Table, _: Selection) -> Result<Rows> {
-        Err(Error::failed("not built yet"))
+
+    async fn read(&self, table: &Table, selection: Selection) -> Result<Rows> {
+        let name = if selection.tombstones { table.name.tombstones() } else { table.name.clone() };
+        let Some(stored) = self.load_unless_companion(&name).await? else {
+            return Ok(stream::empty().boxed());
+        };
+        let rows = read::read(&stored, table, selection).await;
+        let rows = self.unless_overtaken(&name, &stored.pointer, rows).await?;
+        let origin = Arc::new((self.clone(), stored));
+        let checked = rows.then(move |batch| {
+            let origin = origin.clone();
+            async move { origin.0.unless_overtaken(&origin.1.name, &origin.1.pointer, batch).await }
+        });
+        Ok(checked.boxed())
     }
-    async fn inspect(&self, _: &Table) -> Result<Inspection> {
-        Err(Error::failed("not built yet"))
+
+    async fn inspect(&self, table: &Table) -> Result<Inspection> {
+        let stored = self.load(&table.name).await?;
+        self.unless_overtaken(&stored.name, &stored.pointer, read::inspect(&stored).await).await
     }
-    async fn footprint(&self, _: &TableName) -> Result<Footprint> {
-        Err(Error::failed("not built yet"))
+
+    async fn footprint(&self, name: &TableName) -> Result<Footprint> {
+        let Some(stored) = self.load_unless_companion(name).await? else {
+            return Ok(Footprint::default());
+        };
+        self.unless_overtaken(name, &stored.pointer, read::footprint(&stored).await).await
     }
 }

@@ -1,0 +1,168 @@
+//! The Glue Data Catalog, kept as Iceberg's own Glue catalog keeps it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use aws_sdk_glue::error::ProvideErrorMetadata;
+use aws_sdk_glue::types::{Column, StorageDescriptor, Table, TableInput};
+use iceberg::spec::{NestedField, TableMetadata};
+use itertools::Itertools;
+
+use super::{Catalog, Pointer};
+use crate::config::{Location, TableName, Warehouse};
+use crate::engine::glue;
+use crate::engine::native::types;
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::store::aws::call_error;
+
+const MAX_COMMENT_LENGTH: usize = 255;
+
+pub struct Glue {
+    warehouse: Warehouse,
+    store: Store,
+}
+
+impl Glue {
+    pub fn new(warehouse: &Warehouse, store: &Store) -> Self {
+        Self { warehouse: warehouse.clone(), store: store.clone() }
+    }
+
+    async fn create(&self, name: &TableName, input: TableInput) -> Result<()> {
+        let request = self.store.aws.glue().await.create_table().database_name(name.database());
+        match request.table_input(input).send().await {
+            Ok(_) => Ok(()),
+            Err(error) if error.code() == Some("AlreadyExistsException") => {
+                Err(Error::conflict("another writer created the table first"))
+            }
+            Err(error) => Err(call_error("glue:CreateTable", error)),
+        }
+    }
+
+    async fn update(&self, name: &TableName, old: &Table, input: TableInput) -> Result<()> {
+        let version = old.version_id().ok_or_else(|| {
+            Error::failed("Glue gave no VersionId, without which a commit could undo another")
+        })?;
+        let request = self.store.aws.glue().await.update_table().database_name(name.database());
+        let sent = request.table_input(input).version_id(version).skip_archive(true).send().await;
+        sent.map(drop).map_err(|error| call_error("glue:UpdateTable", error))
+    }
+}
+
+#[async_trait]
+impl Catalog for Glue {
+    async fn pointer(&self, name: &TableName) -> Result<Option<Pointer>> {
+        let Some(entry) = glue::iceberg_table(&self.store.aws, name).await? else {
+            return Ok(None);
+        };
+        let metadata_uri = glue::parameter(&entry, "metadata_location")
+            .filter(|uri| uri.parse::<Location>().is_ok_and(|place| !place.is_local()))
+            .ok_or_else(|| {
+                Error::usage(format!("{name} has no metadata_location on S3 in Glue"))
+                    .next("choose another name with --table")
+            })?;
+        Ok(Some(Pointer {
+            metadata_uri: metadata_uri.to_owned(),
+            glue_entry: Some(Arc::new(entry)),
+        }))
+    }
+
+    async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
+        glue::iceberg_tables(&self.store.aws, database).await
+    }
+
+    async fn make_room(&self, name: &TableName) -> Result<Location> {
+        glue::ensure_database(&self.store.aws, name.database()).await?;
+        Ok(self.warehouse.table(name))
+    }
+
+    async fn swap(
+        &self,
+        name: &TableName,
+        base: Option<&Pointer>,
+        metadata_uri: &str,
+        metadata: &TableMetadata,
+    ) -> Result<()> {
+        let old = base.and_then(|base| base.glue_entry.as_deref());
+        let input = entry(name, old, metadata_uri, metadata)?;
+        let outcome = match old {
+            Some(old) => self.update(name, old, input).await,
+            None => self.create(name, input).await,
+        };
+        let Err(error) = outcome else {
+            return Ok(());
+        };
+        // The SDK repeats a call whose reply was lost, and the repeat conflicts with the original.
+        match self.pointer(name).await {
+            Ok(Some(now)) if now.metadata_uri == metadata_uri => Ok(()),
+            _ => Err(error.at(name)),
+        }
+    }
+
+    async fn remove(&self, name: &TableName) -> Result<()> {
+        let (aws, prefix) = (&self.store.aws, format!("{}_cdc_stage_", name.table()));
+        for staging in glue::tables_starting_with(aws, name.database(), &prefix).await? {
+            glue::delete_table(aws, &name.sibling(staging.name)).await?;
+        }
+        glue::delete_table(aws, name).await
+    }
+
+    async fn forget_old_versions(&self, name: &TableName) -> Result<()> {
+        glue::delete_old_versions(&self.store.aws, name).await
+    }
+}
+
+/// UpdateTable replaces the whole entry, so all that is not ours to change is carried over.
+fn entry(
+    name: &TableName,
+    old: Option<&Table>,
+    metadata_uri: &str,
+    metadata: &TableMetadata,
+) -> Result<TableInput> {
+    let mut storage = old
+        .and_then(|old| old.storage_descriptor.clone())
+        .unwrap_or_else(|| StorageDescriptor::builder().build());
+    let fields = metadata.current_schema().as_struct().fields();
+    storage.columns =
+        Some(fields.iter().map(|field| column(field, storage.columns())).try_collect()?);
+    storage.location = Some(metadata.location().to_owned());
+
+    let mut input = TableInput::builder().name(name.table()).table_type("EXTERNAL_TABLE");
+    if let Some(old) = old.cloned() {
+        let previous = glue::parameter(&old, "metadata_location").unwrap_or_default().to_owned();
+        input = input
+            .set_description(old.description)
+            .set_owner(old.owner)
+            .set_last_access_time(old.last_access_time)
+            .set_last_analyzed_time(old.last_analyzed_time)
+            .retention(old.retention)
+            .set_partition_keys(old.partition_keys)
+            .set_parameters(old.parameters)
+            .parameters("previous_metadata_location", previous);
+    }
+    input
+        .storage_descriptor(storage)
+        .parameters("table_type", "ICEBERG")
+        .parameters("metadata_location", metadata_uri)
+        .build()
+        .map_err(Error::failed)
+}
+
+fn column(field: &NestedField, old: &[Column]) -> Result<Column> {
+    let ours = types::column(field)?;
+    let old = old.iter().find(|old| old.name.to_lowercase() == ours.name);
+    // Glue refuses a comment that is long or has several lines.
+    let comment = ours.comment.map(|comment| {
+        comment.replace(char::is_control, " ").chars().take(MAX_COMMENT_LENGTH).collect()
+    });
+    Column::builder()
+        .name(ours.name)
+        .r#type(ours.kind.to_string())
+        .set_comment(comment.or_else(|| old?.comment.clone()))
+        .set_parameters(old.and_then(|old| old.parameters.clone()))
+        .parameters("iceberg.field.id", field.id.to_string())
+        .parameters("iceberg.field.optional", (!field.required).to_string())
+        .parameters("iceberg.field.current", "true")
+        .build()
+        .map_err(Error::failed)
+}

@@ -1,0 +1,218 @@
+//! A local warehouse's `catalog.db`, in the tables of Iceberg's SQL catalog.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use iceberg::spec::TableMetadata;
+use itertools::Itertools;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
+
+use super::{Catalog, Pointer};
+use crate::config::{Location, TableName, Warehouse};
+use crate::engine::native::files::{compute, location};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::local;
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS iceberg_tables (
+        catalog_name VARCHAR(255) NOT NULL,
+        table_namespace VARCHAR(255) NOT NULL,
+        table_name VARCHAR(255) NOT NULL,
+        metadata_location VARCHAR(1000),
+        previous_metadata_location VARCHAR(1000),
+        iceberg_type VARCHAR(5) DEFAULT 'TABLE',
+        PRIMARY KEY (catalog_name, table_namespace, table_name));
+    CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
+        catalog_name VARCHAR(255) NOT NULL,
+        namespace VARCHAR(255) NOT NULL,
+        property_key VARCHAR(255) NOT NULL,
+        property_value VARCHAR(1000),
+        PRIMARY KEY (catalog_name, namespace, property_key));";
+
+/// Other tools keep the case of a name, and ours are in lower case.
+const THE_TABLE: &str =
+    "catalog_name = 'dynaberg' AND lower(table_namespace) = ?1 AND lower(table_name) = ?2";
+
+pub struct Sqlite {
+    warehouse: PathBuf,
+}
+
+impl Sqlite {
+    pub fn new(warehouse: &Path) -> Self {
+        Self { warehouse: warehouse.to_owned() }
+    }
+
+    fn file(&self) -> PathBuf {
+        self.warehouse.join("catalog.db")
+    }
+
+    /// Gives the default, and creates nothing, if there is no catalog yet.
+    async fn query<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let file = self.file();
+        compute(move || {
+            if !file.try_exists().map_err(|error| Error::failed(error).at(file.display()))? {
+                return Ok(T::default());
+            }
+            let run = |catalog: Connection| match catalog.table_exists(None, "iceberg_tables")? {
+                true => work(&catalog),
+                false => Ok(T::default()),
+            };
+            connect(&file, OpenFlags::empty()).and_then(run).map_err(|error| failure(&file, error))
+        })
+        .await
+    }
+
+    /// Iceberg's paths are absolute, so the catalog of a copy leads to the original's files.
+    fn require_inside(&self, name: &TableName, metadata_uri: &str) -> Result<()> {
+        let warehouse = fs::canonicalize(&self.warehouse).map_err(Error::failed)?;
+        let is_inside = |path: &Path| path.starts_with(&warehouse);
+        match location(metadata_uri)? {
+            Location::Local(path)
+                if is_inside(&path) || path.canonicalize().is_ok_and(|path| is_inside(&path)) =>
+            {
+                Ok(())
+            }
+            elsewhere => Err(Error::usage(format!(
+                "{name} is recorded at {elsewhere}, outside the warehouse {}, which seems to have been moved or copied",
+                warehouse.display()
+            ))
+            .next("Iceberg's paths are absolute: use the warehouse where it was made, or load a new one")),
+        }
+    }
+}
+
+fn connect(file: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    // Without this, SQLite would take a relative path that starts with `file:` for a URI.
+    let file = Path::new(".").join(file);
+    let catalog = Connection::open_with_flags(file, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    catalog.busy_timeout(BUSY_TIMEOUT)?;
+    // Removing the journal is the commit, and only this setting waits for that to be on disk.
+    catalog.pragma_update(None, "synchronous", "EXTRA")?;
+    Ok(catalog)
+}
+
+fn failure(file: &Path, error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::DatabaseBusy) => Error::new(ErrorKind::Unavailable, error)
+            .next("close the program that holds a transaction open on it"),
+        Some(rusqlite::ErrorCode::NotADatabase | rusqlite::ErrorCode::DatabaseCorrupt) => {
+            Error::failed(error).next("restore the file, or choose another --warehouse")
+        }
+        _ => Error::failed(error),
+    }
+    .at(file.display())
+}
+
+fn parts(name: &TableName) -> (String, String) {
+    (name.database().to_owned(), name.table().to_owned())
+}
+
+#[async_trait]
+impl Catalog for Sqlite {
+    async fn pointer(&self, name: &TableName) -> Result<Option<Pointer>> {
+        let parts = parts(name);
+        let sql = format!("SELECT metadata_location FROM iceberg_tables WHERE {THE_TABLE}");
+        let found = self.query(move |catalog| {
+            catalog.query_row(&sql, parts, |row| row.get::<_, String>(0)).optional()
+        });
+        let Some(metadata_uri) = found.await? else {
+            return Ok(None);
+        };
+        self.require_inside(name, &metadata_uri)?;
+        Ok(Some(Pointer { metadata_uri, glue_entry: None }))
+    }
+
+    async fn tables(&self, database: Option<&str>) -> Result<Vec<TableName>> {
+        let sql = "SELECT table_namespace || '.' || table_name FROM iceberg_tables
+                   WHERE catalog_name = 'dynaberg'";
+        let names: Vec<String> = self
+            .query(|catalog| catalog.prepare(sql)?.query_map([], |row| row.get(0))?.collect())
+            .await?;
+        let names = names.iter().filter_map(|name| name.parse::<TableName>().ok());
+        Ok(names.filter(|name| database.is_none_or(|it| it == name.database())).sorted().collect())
+    }
+
+    async fn make_room(&self, name: &TableName) -> Result<Location> {
+        let absolute = local::on_thread(&self.warehouse, |folder| {
+            local::create_folder(&std::path::absolute(folder)?)?;
+            fs::canonicalize(folder)
+        });
+        let absolute = absolute.await.map_err(|error| error.at(self.warehouse.display()))?;
+        let (file, database) = (self.file(), name.database().to_owned());
+        compute(move || {
+            let prepare = |mut catalog: Connection| {
+                let change = catalog.transaction_with_behavior(TransactionBehavior::Immediate)?;
+                change.execute_batch(TABLES)?;
+                change.execute(
+                    "INSERT OR IGNORE INTO iceberg_namespace_properties
+                     VALUES ('dynaberg', ?1, 'exists', 'true')",
+                    [database],
+                )?;
+                change.commit()
+            };
+            connect(&file, OpenFlags::SQLITE_OPEN_CREATE)
+                .and_then(prepare)
+                .map_err(|error| failure(&file, error))
+        })
+        .await?;
+        Ok(Warehouse(Location::Local(absolute)).table(name))
+    }
+
+    async fn swap(
+        &self,
+        name: &TableName,
+        base: Option<&Pointer>,
+        metadata_uri: &str,
+        _: &TableMetadata,
+    ) -> Result<()> {
+        let ((database, table), new) = (parts(name), metadata_uri.to_owned());
+        let old = base.map(|base| base.metadata_uri.clone());
+        let changed = self.query(move |catalog| match old {
+            Some(old) => catalog.execute(
+                &format!(
+                    "UPDATE iceberg_tables SET metadata_location = ?3, previous_metadata_location = ?4
+                     WHERE {THE_TABLE} AND metadata_location = ?4"
+                ),
+                (database, table, new, old),
+            ),
+            None => catalog.execute(
+                "INSERT OR IGNORE INTO iceberg_tables
+                 (catalog_name, table_namespace, table_name, metadata_location)
+                 VALUES ('dynaberg', ?1, ?2, ?3)",
+                (database, table, new),
+            ),
+        });
+        match changed.await? {
+            0 => Err(Error::conflict(format!("{name}: another writer committed first"))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, name: &TableName) -> Result<()> {
+        let (sql, parts) = (format!("DELETE FROM iceberg_tables WHERE {THE_TABLE}"), parts(name));
+        self.query(move |catalog| catalog.execute(&sql, parts).map(drop)).await
+    }
+
+    async fn lock(&self, name: &TableName) -> Result<Option<File>> {
+        let catalog = self.file();
+        let folder = self.warehouse.join("_dynaberg/locks").join(name.database());
+        let path = folder.join(name.without_tombstones_suffix().table());
+        let locked = local::on_thread(&path, move |path| {
+            if !catalog.try_exists()? {
+                return Ok(None);
+            }
+            fs::create_dir_all(folder)?;
+            let file = File::options().create(true).append(true).open(path)?;
+            file.lock()?;
+            Ok(Some(file))
+        });
+        locked.await.map_err(|error| error.at(path.display()))
+    }
+}

@@ -1,0 +1,87 @@
+//! Creating a table and changing its columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use iceberg::spec::{
+    FormatVersion, NestedField, NestedFieldRef, Schema, SortOrder, TableMetadataBuilder,
+};
+
+use super::commit::{self, Commit, Expiry};
+use super::files::{location, uri};
+use super::stored::Stored;
+use super::{Native, partitions, types};
+use crate::config::{Partition, TableName};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::Column;
+
+/// Every commit rewrites the list of earlier metadata files, and vacuum keeps those that it names.
+const METADATA_FILES_KEPT: &str = "10";
+
+impl Native {
+    pub(super) async fn create(
+        &self,
+        name: &TableName,
+        columns: &[Column],
+        partition_by: &[Partition],
+    ) -> Result<()> {
+        if self.catalog.pointer(name).await?.is_some() {
+            return Ok(());
+        }
+        let schema = Schema::builder().with_fields(types::fields(columns, 0)).build()?;
+        let spec = partitions::new_spec(&schema, partition_by).map_err(|error| error.at(name))?;
+        let folder = uri(&self.catalog.make_room(name).await?)?;
+        let properties = HashMap::from(
+            [
+                ("write.metadata.previous-versions-max", METADATA_FILES_KEPT),
+                ("write.format.default", "parquet"),
+            ]
+            .map(|(key, value)| (key.to_owned(), value.to_owned())),
+        );
+        let unsorted = SortOrder::unsorted_order();
+        let builder = TableMetadataBuilder::new(
+            schema,
+            spec,
+            unsorted,
+            folder,
+            FormatVersion::V2,
+            properties,
+        )?;
+        let metadata = builder.build()?.metadata;
+        let uri = commit::metadata_uri(&metadata, 0);
+        let content = serde_json::to_vec(&metadata).map_err(Error::failed)?;
+        self.files.store.put(&location(&uri)?, content.into()).await?;
+        match self.catalog.swap(name, None, &uri, &metadata).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+pub async fn add_columns(table: &Stored, columns: &[Column]) -> Result<()> {
+    if let Some(taken) = columns.iter().find(|column| table.field(&column.name).is_some()) {
+        return Err(Error::conflict(format!("{} already has a column {}", table.name, taken.name)));
+    }
+    let added = types::fields(columns, table.metadata().last_column_id());
+    set_fields(table, table.fields().iter().cloned().chain(added).collect()).await
+}
+
+pub async fn comment(table: &Stored, column: &Column) -> Result<()> {
+    let missing = || Error::usage(format!("{} has no column {}", table.name, column.name));
+    let old = table.field(&column.name).ok_or_else(missing)?;
+    if old.doc == column.comment {
+        return Ok(());
+    }
+    let new = Arc::new(NestedField { doc: column.comment.clone(), ..NestedField::clone(old) });
+    let fields = table.fields().iter().map(|field| if field.id == old.id { &new } else { field });
+    set_fields(table, fields.cloned().collect()).await
+}
+
+async fn set_fields(table: &Stored, fields: Vec<NestedFieldRef>) -> Result<()> {
+    let identifiers = table.metadata().current_schema().identifier_field_ids();
+    let schema =
+        Schema::builder().with_fields(fields).with_identifier_field_ids(identifiers).build()?;
+    let expiry = Expiry::over_the_cap(table);
+    let commit = Commit::new(table)?;
+    commit.publish(|builder| expiry.apply(builder)?.add_current_schema(schema)).await.map(drop)
+}

@@ -1,0 +1,126 @@
+//! The store as Iceberg addresses it: by URI, in ranges, and through the cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::cache::Cache;
+use crate::config::Location;
+use crate::error::{Error, Result};
+use crate::store::{Store, local};
+
+/// One request for all of such a file costs less than several for its parts.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// Ranges this close are read as one: on disk, and on S3, where each request waits.
+const LOCAL_GAP_BYTES: u64 = 4 << 10;
+const S3_GAP_BYTES: u64 = 512 << 10;
+const REQUESTS_AT_ONCE: usize = 16;
+
+#[derive(Clone)]
+pub struct Files {
+    pub store: Store,
+    pub cache: Arc<Cache>,
+}
+
+/// Iceberg's writers do not percent-encode, so a URI's path is taken as it stands.
+pub fn location(uri: &str) -> Result<Location> {
+    let path = uri.strip_prefix("file://").or_else(|| uri.strip_prefix("file:")).unwrap_or(uri);
+    path.parse().map_err(Error::usage)
+}
+
+/// Readers that parse a URI cut it at `#` and `?`, so such a path goes without a scheme.
+pub fn uri(location: &Location) -> Result<String> {
+    let Location::Local(path) = location else {
+        return Ok(location.to_string());
+    };
+    let path = path.to_str().ok_or_else(|| {
+        Error::usage(format!("{location} is not valid Unicode, as Iceberg's paths must be"))
+            .next("choose another --warehouse")
+    })?;
+    Ok(if path.contains(['#', '?']) { path.to_owned() } else { format!("file://{path}") })
+}
+
+/// The last part of a URI, which Iceberg's writers make unique.
+pub fn file_name(uri: &str) -> &str {
+    uri.rsplit('/').next().unwrap_or(uri)
+}
+
+/// Runs I/O side by side, and keeps its order.
+pub fn together<T, F: Future<Output = Result<T>>>(
+    work: Vec<F>,
+) -> impl Future<Output = Result<Vec<T>>> {
+    stream::iter(work).buffered(REQUESTS_AT_ONCE).try_collect()
+}
+
+/// Runs work that would hold up the runtime's timers.
+pub async fn compute<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+impl Files {
+    pub fn new(store: Store) -> Self {
+        Self { store, cache: Arc::default() }
+    }
+
+    pub async fn get(&self, uri: &str) -> Result<Bytes> {
+        self.store.require(&location(uri)?, None).await
+    }
+
+    pub async fn put(&self, uri: String, content: Bytes) -> Result<()> {
+        self.store.put(&location(&uri)?, content.clone()).await?;
+        // The next commit most likely looks into it.
+        if uri.ends_with(".parquet") && content.len() as u64 <= SMALL_FILE_BYTES {
+            self.cache.keep(&uri, Bytes::copy_from_slice(&content), content.len());
+        }
+        Ok(())
+    }
+
+    /// Pieces of a file of this size, such that each of the ranges lies within one.
+    pub async fn pieces(
+        &self,
+        uri: &str,
+        size: u64,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<(Vec<Range<u64>>, Vec<Bytes>)> {
+        let place = location(uri)?;
+        let wrong_size = || Error::failed(format!("{place}: not the size that the table records"));
+        if ranges.iter().any(|range| range.start > range.end || range.end > size) {
+            return Err(wrong_size());
+        }
+        if size <= SMALL_FILE_BYTES {
+            let content = match self.cache.get::<Bytes>(uri) {
+                Some(content) => content,
+                None => self.cache.keep(uri, self.get(uri).await?, size as usize),
+            };
+            let whole = std::iter::once((0..size, Bytes::clone(&content)));
+            return (content.len() as u64 == size).then(|| whole.unzip()).ok_or_else(wrong_size);
+        }
+        let ranges = joined(ranges, if place.is_local() { LOCAL_GAP_BYTES } else { S3_GAP_BYTES });
+        let pieces = if let Location::Local(path) = &place {
+            // One trip to a thread for all of them: a lookup reads thousands of pages.
+            let ranges = ranges.clone();
+            let read = local::on_thread(path, move |path| {
+                let piece = |range| local::get(path, Some(range));
+                let missing = || std::io::Error::other("no such file");
+                ranges.into_iter().map(|range| piece(range)?.ok_or_else(missing)).collect()
+            });
+            read.await.map_err(|error| error.at(&place))?
+        } else {
+            let get = |range: &Range<u64>| self.store.require(&place, Some(range.clone()));
+            together(ranges.iter().map(get).collect()).await?
+        };
+        Ok((ranges, pieces))
+    }
+}
+
+fn joined(ranges: Vec<Range<u64>>, gap: u64) -> Vec<Range<u64>> {
+    let join = |a: Range<u64>, b: Range<u64>| {
+        if b.start <= a.end + gap { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) }
+    };
+    ranges.into_iter().sorted_by_key(|range| range.start).coalesce(join).collect()
+}

@@ -1,0 +1,76 @@
+//! The keys that a lookup is after.
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_row::RowConverter;
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::bounds::{Bounds, Scalar};
+use super::rows::column;
+use super::sort;
+use crate::error::Result;
+use crate::schema::Column;
+
+/// The distinct keys of a batch. Each is known by the first row that has it.
+pub struct Keys {
+    pub columns: Vec<Column>,
+    pub values: Vec<ArrayRef>,
+    /// In key order.
+    pub sorted: Vec<u32>,
+    converter: RowConverter,
+    by_encoding: HashMap<Box<[u8]>, u32>,
+}
+
+impl Keys {
+    pub fn new(columns: Vec<Column>, rows: &RecordBatch) -> Result<Self> {
+        let values = columns.iter().map(|key| column(rows, &key.name).cloned());
+        let values: Vec<_> = values.try_collect()?;
+        let converter = sort::converter(&values)?;
+        let encoded = converter.convert_columns(&values)?;
+        let encoding = |row: &u32| encoded.row(*row as usize).data();
+        let mut sorted: Vec<_> = (0..).take(rows.num_rows()).sorted_by_key(encoding).collect();
+        sorted.dedup_by_key(|row| encoding(row));
+        let by_encoding = sorted.iter().map(|row| (encoding(row).into(), *row)).collect();
+        Ok(Self { columns, values, sorted, converter, by_encoding })
+    }
+
+    /// Each row that has one of the keys, with that key. `rows` starts with the key's columns.
+    pub fn matches(&self, rows: &RecordBatch) -> Result<Vec<(u32, u32)>> {
+        let encoded = self.converter.convert_columns(&rows.columns()[..self.values.len()])?;
+        let found = (0..).zip(&encoded).filter_map(|(row, encoding)| {
+            self.by_encoding.get(encoding.data()).map(|key| (row, *key))
+        });
+        Ok(found.collect())
+    }
+
+    pub fn part(&self, key: u32, part: usize) -> Option<Scalar<'_>> {
+        Scalar::at(&self.values[part], key as usize)
+    }
+
+    /// Those of `sorted` that could be among rows whose key columns have these bounds.
+    pub fn within<'a>(
+        &'a self,
+        mut sorted: &'a [u32],
+        bounds: &'a [Bounds<'a>],
+    ) -> impl Iterator<Item = u32> + 'a {
+        // Keys are in the order of a part only as far as the parts before it are equal.
+        for (part, bounds) in bounds.iter().enumerate() {
+            let first = sorted.first().and_then(|key| self.part(*key, part));
+            let Some((least, greatest)) = first.and(*bounds) else {
+                break;
+            };
+            sorted = &sorted[sorted.partition_point(|key| self.part(*key, part) < Some(least))..];
+            sorted =
+                &sorted[..sorted.partition_point(|key| self.part(*key, part) <= Some(greatest))];
+            if least != greatest {
+                break;
+            }
+        }
+        sorted.iter().copied().filter(move |key| {
+            bounds.iter().enumerate().skip(1).all(|(part, bounds)| {
+                let known = self.part(*key, part).zip(*bounds);
+                known.is_none_or(|(value, (least, greatest))| least <= value && value <= greatest)
+            })
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Answering a selection, and counting what a table holds.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_select::filter::filter_record_batch;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
+
+use super::edit::is_all_closed;
+use super::files::compute;
+use super::history::{all_end_before, flags};
+use super::keys::Keys;
+use super::manifests::Entry;
+use super::reader::Projection;
+use super::rows::{text_column, texts};
+use super::sort::{Batches, Sorter};
+use super::stored::Stored;
+use super::view::{Place, View};
+use crate::change::{Position, Time};
+use crate::engine::{Footprint, Inspection, Rows, Selection, SnapshotInfo, Versions};
+use crate::error::Result;
+use crate::schema::table::{DELETED, END, POSITION, RESCUED, START};
+use crate::schema::{Column, ColumnType, Table};
+
+const SNAPSHOTS_SHOWN: usize = 10;
+
+/// `stored` is the table, or its tombstones if they are selected.
+pub async fn read(stored: &Stored, table: &Table, selection: Selection) -> Result<Rows> {
+    let Selection { columns, versions, keys, snapshot, sorted, limit, tombstones } = selection;
+    let is_history = table.history.is_some() && !tombstones;
+    let versions = if is_history { versions } else { Versions::All };
+    let mut columns = columns.unwrap_or_else(|| {
+        if tombstones { table.tombstone_columns() } else { table.columns.clone() }
+    });
+    let selected: Vec<_> = (0..columns.len()).collect();
+    let mut include = |wanted: Column| {
+        columns.iter().position(|column| column.name == wanted.name).unwrap_or_else(|| {
+            columns.push(wanted);
+            columns.len() - 1
+        })
+    };
+    let order = table.key_columns().cloned().chain(is_history.then(|| text_column(START)));
+    let order: Vec<_> = order.filter(|_| sorted).map(&mut include).collect();
+    if versions != Versions::All {
+        include(text_column(START));
+        include(text_column(END));
+    }
+
+    let view = View::open(stored, snapshot).await?;
+    let projection = Projection::new(stored, &columns);
+    let is_relevant = |entry: &Entry| match versions {
+        Versions::All => true,
+        Versions::Current => !is_all_closed(&view, entry),
+        Versions::AsOf(time) => !all_end_before(stored, entry, &time.to_string()),
+    };
+    let rows = match keys {
+        Some(keys) => {
+            let keys = Keys::new(table.key_columns().cloned().collect(), &keys)?;
+            let found = view.find(&keys, &keys.columns[0], is_relevant).await?;
+            let places = found.iter().flat_map(|found| &found.hits).map(|(_, place)| *place);
+            fetch(view.clone(), places.collect(), projection)
+        }
+        None => {
+            let files = view.data.iter().positions(|entry| is_relevant(entry)).collect();
+            scan(view.clone(), files, projection)
+        }
+    };
+    let mut rows = rows.map(move |rows| only(versions, rows?)).boxed();
+    if sorted {
+        rows = sort(rows, Sorter::new(order, limit)).await?;
+    }
+    let rows = rows.try_filter(|rows| future::ready(rows.num_rows() > 0));
+    Ok(first(
+        rows.map(move |rows| Ok(rows?.project(&selected)?)).boxed(),
+        limit.unwrap_or(usize::MAX),
+    ))
+}
+
+fn scan(view: Arc<View>, files: Vec<usize>, projection: Projection) -> Rows {
+    let open = move |file| {
+        let (view, projection) = (view.clone(), projection.clone());
+        async move { view.scan(file, &projection).await }
+    };
+    // Opening a file holds only its footer, so the next few are opened while one is read.
+    stream::iter(files).map(open).buffered(8).try_flatten().map_ok(|chunk| chunk.rows).boxed()
+}
+
+fn fetch(view: Arc<View>, places: Vec<Place>, projection: Projection) -> Rows {
+    let by_file: Vec<_> = places.chunk_by(|a, b| a.file == b.file).map(<[Place]>::to_vec).collect();
+    let fetch = move |places: Vec<Place>| {
+        let (view, projection) = (view.clone(), projection.clone());
+        async move { view.fetch(&places, &projection).await }
+    };
+    let batches = stream::iter(by_file).then(fetch);
+    batches.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
+}
+
+fn only(versions: Versions, rows: RecordBatch) -> Result<RecordBatch> {
+    let keep: BooleanArray = match versions {
+        Versions::All => return Ok(rows),
+        Versions::Current => texts(&rows, END)?.iter().map(|end| end.is_none()).collect(),
+        Versions::AsOf(time) => {
+            let time = time.to_string();
+            let is_past = |position: &str| position.get(..Time::WIDTH) <= Some(time.as_str());
+            let spans = texts(&rows, START)?.iter().zip(texts(&rows, END)?);
+            spans
+                .map(|(start, end)| start.is_some_and(is_past) && !end.is_some_and(is_past))
+                .collect()
+        }
+    };
+    Ok(filter_record_batch(&rows, &keep)?)
+}
+
+async fn sort(mut rows: Rows, mut sorter: Sorter) -> Result<Rows> {
+    while let Some(batch) = rows.try_next().await? {
+        sorter = compute(move || sorter.push(batch).map(|()| sorter)).await?;
+    }
+    let next =
+        |mut rest: Batches| compute(move || Ok(rest.next().transpose()?.map(|it| (it, rest))));
+    Ok(stream::try_unfold(compute(|| sorter.finish()).await?, next).boxed())
+}
+
+fn first(rows: Rows, limit: usize) -> Rows {
+    let next = |(mut rest, left): (Rows, usize)| async move {
+        let batch = if left == 0 { None } else { rest.try_next().await? };
+        Ok(batch.map(|rows| {
+            let count = rows.num_rows().min(left);
+            (rows.slice(0, count), (rest, left - count))
+        }))
+    };
+    stream::try_unfold((rows, limit), next).boxed()
+}
+
+pub async fn inspect(table: &Stored) -> Result<Inspection> {
+    let mut columns = [POSITION, START, END, RESCUED].map(text_column).to_vec();
+    columns.push(Column::new(DELETED, ColumnType::Boolean));
+    let view = View::open(table, None).await?;
+    let files = (0..view.data.len()).collect();
+    let mut batches = scan(view, files, Projection::new(table, &columns));
+    let mut inspection = Inspection::default();
+    while let Some(rows) = batches.try_next().await? {
+        let ends = texts(&rows, END)?;
+        let newest = texts(&rows, POSITION)?.iter().chain(ends).flatten().max();
+        inspection.newest_change = inspection.newest_change.max(newest.and_then(Position::time_of));
+        let (starts, rescued, deleted) =
+            (texts(&rows, START)?, texts(&rows, RESCUED)?, flags(&rows, DELETED)?);
+        for (start, end, rescued, deleted) in itertools::izip!(starts, ends, rescued, deleted) {
+            inspection.rows += u64::from(end.is_none() || end != start);
+            inspection.current_rows += u64::from(end.is_none() && deleted != Some(true));
+            inspection.rows_with_rescued_values += u64::from(rescued.is_some());
+        }
+    }
+    let snapshots = table.metadata().snapshots();
+    let newest_first =
+        snapshots.sorted_by_key(|it| (it.sequence_number(), it.timestamp_ms())).rev();
+    inspection.snapshots.extend(newest_first.take(SNAPSHOTS_SHOWN).map(|snapshot| SnapshotInfo {
+        id: snapshot.snapshot_id(),
+        committed_at: Time::EPOCH.plus_micros(snapshot.timestamp_ms().saturating_mul(1_000)),
+        operation: snapshot.summary().operation.as_str().to_owned(),
+    }));
+    Ok(inspection)
+}
+
+pub async fn footprint(table: &Stored) -> Result<Footprint> {
+    let View { data, deletes, .. } = View::list(table, None).await?;
+    Ok(Footprint {
+        data_files: data.len() as u64,
+        delete_files: deletes.len() as u64,
+        bytes: data.iter().chain(&deletes).map(|entry| entry.file.file_size_in_bytes()).sum(),
+        snapshots: table.metadata().snapshots().len() as u64,
+    })
+}

@@ -1,0 +1,267 @@
+//! Reading chosen columns and rows of one Parquet file, fetching only the pages that hold them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use iceberg::spec::{DataContentType, DataFile, NameMapping, NestedFieldRef};
+use itertools::Itertools;
+use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
+    RowSelectionPolicy,
+};
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+
+use super::conform::{self, conform};
+use super::files::{Files, compute};
+use super::stored::Stored;
+use crate::error::{Error, Result};
+use crate::schema::{Column, arrow_schema};
+
+/// Most footers fit in this much of a file's end.
+const TAIL_BYTES: u64 = 64 << 10;
+const BATCH_BYTES: u64 = 4 << 20;
+const MAX_BATCH_ROWS: u64 = 8_192;
+
+/// The columns to read, and the Arrow types to give them.
+#[derive(Clone)]
+pub struct Projection {
+    /// `None` is a column that the table does not have, which reads as NULL.
+    pub fields: Vec<Option<NestedFieldRef>>,
+    pub schema: SchemaRef,
+    /// Finds columns in files that were written without field ids.
+    pub name_mapping: Option<Arc<NameMapping>>,
+}
+
+impl Projection {
+    pub fn new(table: &Stored, columns: &[Column]) -> Self {
+        let mapping = table.metadata().properties().get("schema.name-mapping.default");
+        Self {
+            fields: columns.iter().map(|column| table.field(&column.name).cloned()).collect(),
+            schema: arrow_schema(columns),
+            name_mapping: mapping.and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+        }
+    }
+
+    pub fn only(&self, column: usize) -> Result<Self> {
+        let schema = self.schema.project(&[column])?.into();
+        Ok(Self { fields: vec![self.fields[column].clone()], schema, ..self.clone() })
+    }
+
+    /// Where one of the columns is among a file's.
+    pub fn find(&self, column: usize, among: &Fields) -> Option<usize> {
+        let wanted = self.fields[column].as_ref()?;
+        let has_ids = among.iter().any(|field| conform::field_id(field).is_some());
+        match &self.name_mapping {
+            Some(mapping) if !has_ids => {
+                let mapped = mapping.fields().iter().find(|it| it.field_id() == Some(wanted.id))?;
+                among.iter().position(|field| mapped.names().contains(field.name()))
+            }
+            _ => conform::find(among, wanted),
+        }
+    }
+}
+
+/// Some rows of one row group, counted from its start.
+pub struct Stretch {
+    pub group: usize,
+    pub rows: Vec<Range<usize>>,
+}
+
+/// Rows, and where in its file each of them is.
+pub struct Chunk {
+    pub rows: RecordBatch,
+    pub positions: Vec<u32>,
+}
+
+pub type Chunks = BoxStream<'static, Result<Chunk>>;
+
+#[derive(Clone)]
+pub struct ParquetFile {
+    pub files: Files,
+    pub uri: Arc<str>,
+    pub size: u64,
+    footer: Arc<ArrowReaderMetadata>,
+}
+
+impl ParquetFile {
+    pub async fn open(files: &Files, file: &DataFile) -> Result<Self> {
+        let (uri, size) = (file.file_path(), file.file_size_in_bytes());
+        let footer = match files.cache.get(uri) {
+            Some(footer) => footer,
+            None => {
+                let footer = read_footer(files, file).await?;
+                let bytes = footer.metadata().memory_size() + footer.schema().fields().size();
+                files.cache.keep(uri, footer, bytes)
+            }
+        };
+        if u32::try_from(footer.metadata().file_metadata().num_rows()).is_err() {
+            return Err(Error::usage(format!("{uri} has over {} rows", u32::MAX))
+                .next("rewrite the table in smaller files"));
+        }
+        Ok(Self { files: files.clone(), uri: uri.into(), size, footer })
+    }
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    pub fn fields(&self) -> &Fields {
+        self.footer.schema().fields()
+    }
+
+    /// The positions of each row group's rows.
+    pub fn groups(&self) -> impl Iterator<Item = Range<usize>> {
+        self.metadata().row_groups().iter().scan(0, |end, group| {
+            let start = *end;
+            *end += group.num_rows() as usize;
+            Some(start..*end)
+        })
+    }
+
+    pub fn everything(&self) -> Vec<Stretch> {
+        let whole = |(group, rows): (usize, Range<usize>)| Stretch {
+            group,
+            rows: std::iter::once(0..rows.len()).collect(),
+        };
+        self.groups().enumerate().map(whole).collect()
+    }
+
+    /// Holds the pages of one row group at a time.
+    pub fn read(&self, projection: &Projection, stretches: Vec<Stretch>) -> Chunks {
+        let (file, projection, uri) = (self.clone(), projection.clone(), self.uri.clone());
+        stream::iter(stretches)
+            .filter(|stretch| std::future::ready(stretch.rows.iter().any(|rows| !rows.is_empty())))
+            .then(move |stretch| Decoding::start(file.clone(), projection.clone(), stretch))
+            .map_ok(move |decoding| {
+                let uri = uri.clone();
+                stream::try_unfold(decoding, Decoding::advance).map_err(move |error| error.at(&uri))
+            })
+            .try_flatten()
+            .boxed()
+    }
+
+    /// Batches of about the same size in memory, however wide the rows are.
+    fn batch_rows(&self, group: usize, mask: &ProjectionMask) -> usize {
+        let group = self.metadata().row_group(group);
+        let chunks =
+            group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+        let bytes = chunks.map(|(_, chunk)| {
+            chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size())
+        });
+        let row_bytes = bytes.sum::<i64>().unsigned_abs() / group.num_rows().unsigned_abs().max(1);
+        (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize
+    }
+}
+
+async fn read_footer(files: &Files, file: &DataFile) -> Result<ArrowReaderMetadata> {
+    let (uri, size) = (file.file_path(), file.file_size_in_bytes());
+    let unreadable = |error| Error::from(error).at(uri);
+    let mut decoder = ParquetMetaDataPushDecoder::try_new(size)
+        .map_err(unreadable)?
+        .with_page_index_policy(PageIndexPolicy::Optional);
+    let mut needed = std::iter::once(size.saturating_sub(TAIL_BYTES)..size).collect();
+    let metadata = loop {
+        let (ranges, pieces) = files.pieces(uri, size, needed).await?;
+        decoder.push_ranges(ranges, pieces).map_err(unreadable)?;
+        match decoder.try_decode().map_err(unreadable)? {
+            DecodeResult::NeedsData(ranges) => needed = ranges,
+            DecodeResult::Data(metadata) => break Arc::new(metadata),
+            DecodeResult::Finished => return Err(Error::failed("no Parquet footer").at(uri)),
+        }
+    };
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let footer = ArrowReaderMetadata::try_new(metadata.clone(), options.clone());
+    let footer = footer.map_err(unreadable)?;
+    if file.content_type() == DataContentType::Data {
+        return Ok(footer);
+    }
+    // A delete file repeats a few long paths, which views do not copy.
+    let as_view = |field: &Arc<Field>| match field.data_type() {
+        DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View).into(),
+        _ => field.clone(),
+    };
+    let schema = Schema::new(footer.schema().fields().iter().map(as_view).collect::<Fields>());
+    ArrowReaderMetadata::try_new(metadata, options.with_schema(schema.into())).map_err(unreadable)
+}
+
+/// One stretch whose pages are in memory.
+struct Decoding {
+    batches: Option<ParquetRecordBatchReader>,
+    positions: Box<dyn Iterator<Item = usize> + Send>,
+    remaining: usize,
+    projection: Projection,
+    /// Where each of the projection's columns is in a decoded batch.
+    sources: Vec<Option<usize>>,
+}
+
+impl Decoding {
+    async fn start(file: ParquetFile, projection: Projection, stretch: Stretch) -> Result<Self> {
+        let unreadable = |error| Error::from(error).at(&file.uri);
+        let columns = 0..projection.fields.len();
+        let roots: Vec<_> = columns.map(|column| projection.find(column, file.fields())).collect();
+        let decoded: Vec<_> = roots.iter().flatten().copied().sorted().dedup().collect();
+        let sources = roots.iter().map(|root| decoded.binary_search(root.as_ref()?).ok()).collect();
+        let mask = ProjectionMask::roots(file.footer.parquet_schema(), decoded.iter().copied());
+        let group = file.groups().nth(stretch.group).unwrap_or_default();
+        let remaining = stretch.rows.iter().map(Range::len).sum();
+
+        let mut builder = ParquetPushDecoderBuilder::new_with_metadata((*file.footer).clone())
+            .with_row_groups(vec![stretch.group])
+            .with_batch_size(file.batch_rows(stretch.group, &mask))
+            .with_projection(mask);
+        if remaining < group.len() {
+            let rows = stretch.rows.iter().cloned();
+            builder = builder
+                .with_row_selection(RowSelection::from_consecutive_ranges(rows, group.len()))
+                .with_row_selection_policy(RowSelectionPolicy::Selectors);
+        }
+        let mut decoder = builder.build().map_err(unreadable)?;
+        let batches = loop {
+            match decoder.try_next_reader().map_err(unreadable)? {
+                DecodeResult::NeedsData(needed) => {
+                    let (ranges, pieces) = file.files.pieces(&file.uri, file.size, needed).await?;
+                    decoder.push_ranges(ranges, pieces).map_err(unreadable)?;
+                }
+                DecodeResult::Data(batches) => break Some(batches),
+                DecodeResult::Finished => break None,
+            }
+        };
+        let positions = stretch.rows.into_iter().flatten().map(move |row| group.start + row);
+        Ok(Self { batches, positions: Box::new(positions), remaining, projection, sources })
+    }
+
+    async fn advance(mut self) -> Result<Option<(Chunk, Self)>> {
+        if self.remaining == 0 {
+            return Ok(None);
+        }
+        compute(move || Ok(Some((self.next_chunk()?, self)))).await
+    }
+
+    fn next_chunk(&mut self) -> Result<Chunk> {
+        let decoded = self.batches.as_mut().and_then(Iterator::next);
+        let decoded = decoded.ok_or_else(|| Error::failed("fewer rows than its footer says"))??;
+        let count = decoded.num_rows();
+        let Projection { fields, schema, .. } = &self.projection;
+        let columns =
+            itertools::izip!(fields, &self.sources, schema.fields()).map(|found| match found {
+                (Some(field), Some(source), target) => {
+                    conform(decoded.column(*source), &field.field_type, target.data_type())
+                        .map_err(|error| error.at(format!("column {}", field.name)))
+                }
+                (.., target) => Ok(new_null_array(target.data_type(), count)),
+            });
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        let rows =
+            RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options)?;
+        self.remaining = self.remaining.saturating_sub(count);
+        let positions = self.positions.by_ref().take(count).map(|at| at as u32).collect();
+        Ok(Chunk { rows, positions })
+    }
+}

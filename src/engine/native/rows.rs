@@ -1,0 +1,58 @@
+//! Small ways of reading and reshaping batches.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, new_null_array};
+use arrow_schema::SchemaRef;
+
+use crate::error::{Error, Result};
+use crate::schema::{Column, ColumnType};
+
+pub fn column<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    typed(rows, name, Some)
+}
+
+/// One of the columns that dynaberg relies on, which a user may have dropped or replaced.
+pub fn typed<'a, T>(
+    rows: &'a RecordBatch,
+    name: &str,
+    cast: impl FnOnce(&'a ArrayRef) -> Option<T>,
+) -> Result<T> {
+    rows.column_by_name(name).and_then(cast).ok_or_else(|| {
+        Error::usage(format!("the column {name} is missing or has the wrong type"))
+            .next("restore the column, or write to a new table")
+    })
+}
+
+pub fn texts<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a StringArray> {
+    typed(rows, name, |column| column.as_string_opt())
+}
+
+pub fn text_at(texts: &StringArray, row: usize) -> Option<&str> {
+    texts.is_valid(row).then(|| texts.value(row))
+}
+
+pub fn text_column(name: &str) -> Column {
+    Column::new(name, ColumnType::String)
+}
+
+/// The rows in another schema, by name. A column that they lack is NULL.
+pub fn reshaped(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+        Some(values) => values.clone(),
+        None => new_null_array(field.data_type(), rows.num_rows()),
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect())?)
+}
+
+/// The rows with new values in some of their columns.
+pub fn replaced<const N: usize>(
+    rows: &RecordBatch,
+    replacements: [(&str, ArrayRef); N],
+) -> Result<RecordBatch> {
+    let mut columns = rows.columns().to_vec();
+    for (name, values) in replacements {
+        typed(rows, name, |old| (old.data_type() == values.data_type()).then_some(()))?;
+        columns[rows.schema_ref().index_of(name)?] = values;
+    }
+    Ok(RecordBatch::try_new(rows.schema(), columns)?)
+}

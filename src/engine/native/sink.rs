@@ -1,0 +1,105 @@
+//! Turns any number of rows into data files, in bounded memory.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_select::filter::filter_record_batch;
+use bytes::Bytes;
+use foldhash::HashMap;
+use iceberg::spec::{DataFileBuilder, Struct};
+use parquet::basic::Compression;
+
+use super::files::{compute, together};
+use super::partitions::Splitter;
+use super::stored::Stored;
+use super::writer::{FileWriter, Layout};
+use crate::error::Result;
+use crate::schema::table::END;
+
+/// Rows are sorted, and written as a row group, when this many bytes of them wait.
+const ROW_GROUP_BYTES: usize = 32 << 20;
+/// A file is built in memory, so a Lambda sets its size.
+pub const FULL_FILE_BYTES: usize = 32 << 20;
+
+/// A history's closed versions go into files of their own, which in-order changes never read.
+type Destination = (Struct, bool);
+
+/// A finished file: its partition, its content, and the rest of its manifest entry.
+pub type Finished = (Struct, Bytes, DataFileBuilder);
+
+pub struct Sink {
+    layout: Arc<Layout>,
+    splitter: Splitter,
+    waiting: HashMap<Destination, Vec<RecordBatch>>,
+    waiting_bytes: usize,
+    open: HashMap<Destination, FileWriter>,
+}
+
+impl Sink {
+    pub fn new(table: &Stored, compression: Compression) -> Result<Self> {
+        Ok(Self {
+            layout: Layout::new(table, compression)?.into(),
+            splitter: Splitter::new(table)?,
+            waiting: HashMap::default(),
+            waiting_bytes: 0,
+            open: HashMap::default(),
+        })
+    }
+
+    /// Takes rows with all of the table's columns, and says which partitions they are in.
+    pub fn push(&mut self, rows: RecordBatch) -> Result<Vec<Struct>> {
+        let by_closed = match rows.column_by_name(END).map(|ends| ends.logical_nulls()) {
+            Some(Some(closed)) => {
+                let only = |mask| filter_record_batch(&rows, &BooleanArray::new(mask, None));
+                vec![(true, only(closed.inner().clone())?), (false, only(!closed.inner())?)]
+            }
+            all_closed => vec![(all_closed.is_some(), rows)],
+        };
+        let mut partitions = Vec::new();
+        for (is_closed, rows) in by_closed.into_iter().filter(|(_, rows)| rows.num_rows() > 0) {
+            for (partition, rows) in self.splitter.split(rows)? {
+                partitions.push(partition.clone());
+                self.waiting_bytes += rows.get_array_memory_size();
+                self.waiting.entry((partition, is_closed)).or_default().push(rows);
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// Encodes the waiting rows if they are many, and gives the files that this completes.
+    pub async fn relieve(&mut self) -> Result<Vec<Finished>> {
+        if self.waiting_bytes < ROW_GROUP_BYTES {
+            return Ok(Vec::new());
+        }
+        self.encode_waiting().await?;
+        if self.open.values().map(FileWriter::len).sum::<usize>() < FULL_FILE_BYTES {
+            return Ok(Vec::new());
+        }
+        self.finish().await
+    }
+
+    /// Completes all files. The sink can then take more rows.
+    pub async fn finish(&mut self) -> Result<Vec<Finished>> {
+        self.encode_waiting().await?;
+        let finish = |((partition, _), writer): (Destination, FileWriter)| {
+            compute(move || writer.finish().map(|(content, entry)| (partition, content, entry)))
+        };
+        together(self.open.drain().map(finish).collect()).await
+    }
+
+    async fn encode_waiting(&mut self) -> Result<()> {
+        self.waiting_bytes = 0;
+        let encode = |(destination, batches): (Destination, Vec<RecordBatch>)| {
+            let (open, layout) = (self.open.remove(&destination), self.layout.clone());
+            compute(move || {
+                let row_count = batches.iter().map(RecordBatch::num_rows).sum();
+                let mut writer = open.map_or_else(|| FileWriter::new(layout, row_count), Ok)?;
+                writer.add_row_group(batches)?;
+                Ok((destination, writer))
+            })
+        };
+        let work = self.waiting.drain().map(encode).collect();
+        self.open.extend(together(work).await?);
+        Ok(())
+    }
+}

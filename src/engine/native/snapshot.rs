@@ -1,0 +1,218 @@
+//! Writing a snapshot: the manifests and the list that say which files it holds.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataContentType, DataFile, DataFileBuilder, MAIN_BRANCH, ManifestContentType, ManifestFile,
+    ManifestListWriter, ManifestWriterBuilder, Operation, Snapshot, StructType, Summary,
+};
+use itertools::Itertools;
+
+use super::commit::{Commit, Expiry};
+use super::manifests::{self, Entry, PartitionId};
+use super::partitions;
+use super::view::View;
+use crate::change::Time;
+use crate::error::{Error, Result};
+
+/// Manifests with fewer entries are merged when there are `MAX_SMALL_MANIFESTS` of one kind.
+const FULL_MANIFEST_ENTRIES: usize = 256;
+const MAX_SMALL_MANIFESTS: usize = 6;
+/// The `iceberg` crate writes only to its own storage, so it gets one in memory.
+const SCRATCH: &str = "memory:/scratch.avro";
+
+/// How a snapshot differs from the one before it.
+#[derive(Default)]
+pub struct Difference {
+    /// With the id of each file's partition spec.
+    pub added: Vec<(i32, DataFile)>,
+    pub removed: HashSet<String>,
+}
+
+struct Draft<'a> {
+    view: &'a View,
+    difference: &'a Difference,
+    commit: Commit,
+    id: i64,
+    sequence: i64,
+}
+
+pub async fn publish(
+    view: &View,
+    commit: Commit,
+    operation: Operation,
+    difference: Difference,
+) -> Result<()> {
+    let (table, metadata) = (&view.table, view.table.metadata());
+    let (id, sequence) = (rand::random_range(1..i64::MAX), metadata.next_sequence_number());
+    let mut draft = Draft { view, difference: &difference, commit, id, sequence };
+    let added = difference.added.iter().map(|(spec, file)| {
+        let partition = PartitionId::new(*spec, file.partition());
+        let file = file.clone();
+        Arc::new(Entry { file, partition, added_by: id, sequence, file_sequence: sequence })
+    });
+    let list = draft.manifests(added.collect()).await?;
+
+    let (scratch, parent) = (FileIO::new_with_memory(), metadata.current_snapshot_id());
+    let output = scratch.new_output(SCRATCH)?.writer().await?;
+    let mut writer = ManifestListWriter::v2(output, id, parent, sequence);
+    writer.add_manifests(list.iter().cloned())?;
+    writer.close().await?;
+    let uri = draft.commit.name("metadata", "-list.avro");
+    draft.commit.add(uri.clone(), scratch.new_input(SCRATCH)?.read().await?).await?;
+    manifests::keep_list(&table.files, &uri, list);
+
+    let snapshot = Snapshot::builder()
+        .with_snapshot_id(id)
+        .with_parent_snapshot_id(parent)
+        .with_sequence_number(sequence)
+        .with_timestamp_ms((Time::now().micros() / 1_000).max(metadata.last_updated_ms()))
+        .with_manifest_list(uri)
+        .with_summary(Summary { operation, additional_properties: counts(view, &difference) })
+        .with_schema_id(metadata.current_schema_id())
+        .build();
+    let expiry = Expiry::over_the_cap(table);
+    let published = draft
+        .commit
+        .publish(|builder| expiry.apply(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?));
+    published.await.map(drop)
+}
+
+/// A manifest holds data files or delete files, of one partition spec.
+fn kind(entry: &Entry) -> (bool, i32) {
+    (entry.file.content_type() != DataContentType::Data, entry.partition.spec)
+}
+
+impl Draft<'_> {
+    fn removes(&self, entry: &Entry) -> bool {
+        self.difference.removed.contains(entry.uri())
+    }
+
+    /// Carries over the manifests that lose no file, unless there are too many small ones.
+    async fn manifests(&mut self, added: Vec<Arc<Entry>>) -> Result<Vec<ManifestFile>> {
+        let old = || self.view.manifests.iter().filter(|(_, entries)| !entries.is_empty());
+        let is_small = |entries: &[Arc<Entry>]| entries.len() < FULL_MANIFEST_ENTRIES;
+        let small = old().filter(|(_, it)| is_small(it)).counts_by(|(_, it)| kind(&it[0]));
+        let mut list = Vec::new();
+        let mut rewritten = BTreeMap::<_, Vec<_>>::new();
+        for (manifest, entries) in old() {
+            let kind = kind(&entries[0]);
+            let is_one_too_many = is_small(entries) && small[&kind] >= MAX_SMALL_MANIFESTS;
+            if is_one_too_many || entries.iter().any(|entry| self.removes(entry)) {
+                rewritten.entry(kind).or_default().extend(entries.iter().cloned());
+            } else {
+                list.push(manifest.clone());
+            }
+        }
+        for entry in added {
+            rewritten.entry(kind(&entry)).or_default().push(entry);
+        }
+        for (kind, entries) in rewritten {
+            for entries in entries.chunks(2 * FULL_MANIFEST_ENTRIES) {
+                list.push(self.manifest(kind, entries).await?);
+            }
+        }
+        Ok(list)
+    }
+
+    async fn manifest(
+        &mut self,
+        (holds_deletes, spec): (bool, i32),
+        entries: &[Arc<Entry>],
+    ) -> Result<ManifestFile> {
+        let table = &self.view.table;
+        let (schema, spec) = (table.metadata().current_schema(), partitions::spec(table, spec)?);
+        let partition_type = spec.partition_type(schema)?;
+        let scratch = FileIO::new_with_memory();
+        let output = scratch.new_output(SCRATCH)?;
+        let builder =
+            ManifestWriterBuilder::new(output, Some(self.id), schema.clone(), spec.clone());
+        let mut writer =
+            if holds_deletes { builder.build_v2_deletes() } else { builder.build_v2_data() };
+        for entry in entries {
+            let file = with_partition_type(entry, &partition_type)?;
+            let (sequence, file_sequence) = (entry.sequence, Some(entry.file_sequence));
+            if self.removes(entry) {
+                // Other writers look for this record to see that a commit took a file from under them.
+                writer.add_delete_file(file, sequence, file_sequence)?;
+            } else if entry.added_by == self.id {
+                writer.add_file(file, sequence)?;
+            } else {
+                writer.add_existing_file(file, entry.added_by, sequence, file_sequence)?;
+            }
+        }
+        let mut manifest = writer.write_manifest_file().await?;
+        let alive: Vec<_> = entries.iter().filter(|entry| !self.removes(entry)).cloned().collect();
+        let oldest = alive.iter().map(|entry| entry.sequence).min();
+        debug_assert_eq!(manifest.content == ManifestContentType::Deletes, holds_deletes);
+        manifest.manifest_path = self.commit.name("metadata", ".avro");
+        manifest.sequence_number = self.sequence;
+        manifest.min_sequence_number = oldest.unwrap_or(self.sequence);
+        let content = scratch.new_input(SCRATCH)?.read().await?;
+        self.commit.add(manifest.manifest_path.clone(), content).await?;
+        manifests::keep_entries(&table.files, &manifest.manifest_path, alive);
+        Ok(manifest)
+    }
+}
+
+/// The entry's file, with its partition values widened if their column has been.
+fn with_partition_type(entry: &Entry, partition_type: &StructType) -> Result<DataFile> {
+    let file = &entry.file;
+    let values = file.partition().iter().zip(partition_type.fields()).map(|(value, field)| {
+        let (value, kind) = (value?, field.field_type.as_primitive_type()?);
+        let fits = value.as_primitive_literal().is_some_and(|value| kind.compatible(&value));
+        Some(if fits { value.clone() } else { manifests::widened(value) })
+    });
+    let values = values.collect();
+    if file.partition() == &values {
+        return Ok(file.clone());
+    }
+    DataFileBuilder::default()
+        .content(file.content_type())
+        .file_path(file.file_path().to_owned())
+        .file_format(file.file_format())
+        .partition(values)
+        .partition_spec_id(entry.partition.spec)
+        .record_count(file.record_count())
+        .file_size_in_bytes(file.file_size_in_bytes())
+        .value_counts(file.value_counts().clone())
+        .null_value_counts(file.null_value_counts().clone())
+        .nan_value_counts(file.nan_value_counts().clone())
+        .lower_bounds(file.lower_bounds().clone())
+        .upper_bounds(file.upper_bounds().clone())
+        .build()
+        .map_err(Error::failed)
+}
+
+/// The figures of a snapshot's summary, which query planners and `$snapshots` read.
+fn counts(view: &View, difference: &Difference) -> HashMap<String, String> {
+    let old = view.data.iter().chain(&view.deletes).map(|entry| &entry.file);
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        old.partition(|file| difference.removed.contains(file.file_path()));
+    let added: Vec<_> = difference.added.iter().map(|(_, file)| file).collect();
+    let total = [&kept[..], &added[..]].concat();
+    let mut counts = HashMap::from([("total-equality-deletes".to_owned(), "0".to_owned())]);
+    for (files, data_word, word) in
+        [(added, "added", "added"), (removed, "deleted", "removed"), (total, "total", "total")]
+    {
+        let (data, deletes): (Vec<&DataFile>, Vec<_>) =
+            files.iter().partition(|file| file.content_type() == DataContentType::Data);
+        let records = |files: &[&DataFile]| files.iter().map(|file| file.record_count()).sum();
+        let figures = [
+            (format!("{data_word}-data-files"), data.len() as u64),
+            (format!("{data_word}-records"), records(&data)),
+            (format!("{word}-delete-files"), deletes.len() as u64),
+            (format!("{word}-position-deletes"), records(&deletes)),
+            (
+                format!("{word}-files-size"),
+                files.iter().map(|file| file.file_size_in_bytes()).sum(),
+            ),
+        ];
+        let worth_saying = figures.into_iter().filter(|(_, count)| *count > 0 || word == "total");
+        counts.extend(worth_saying.map(|(key, count)| (key, count.to_string())));
+    }
+    counts
+}

@@ -1,0 +1,172 @@
+//! A table as its catalog entry and metadata file describe it at one moment.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use iceberg::spec::{FormatVersion, NestedFieldRef, SnapshotRef, TableMetadata};
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::catalog::{Catalog, Pointer};
+use super::files::{Files, compute, file_name};
+use super::{Native, types};
+use crate::config::TableName;
+use crate::engine::Snapshot;
+use crate::error::{Error, Result};
+use crate::schema::Column;
+
+#[derive(Clone)]
+pub struct Stored {
+    pub name: TableName,
+    pub pointer: Pointer,
+    pub document: Arc<Document>,
+    pub files: Files,
+    pub catalog: Arc<dyn Catalog>,
+}
+
+/// The content of a metadata file.
+pub struct Document {
+    pub metadata: TableMetadata,
+    /// The snapshots of tags and of branches other than main, which `metadata` does not list.
+    pub pinned: HashSet<i64>,
+}
+
+impl Document {
+    fn parse(content: &[u8]) -> std::io::Result<Self> {
+        #[derive(Deserialize)]
+        struct References {
+            refs: Option<HashMap<String, Reference>>,
+        }
+        #[derive(Deserialize)]
+        struct Reference {
+            #[serde(rename = "snapshot-id")]
+            snapshot: i64,
+        }
+        let References { refs } = serde_json::from_slice(content)?;
+        let others = refs.into_iter().flatten().filter(|(name, _)| name != "main");
+        Ok(Self {
+            metadata: serde_json::from_slice(content)?,
+            pinned: others.map(|(_, reference)| reference.snapshot).collect(),
+        })
+    }
+
+    pub fn keep(self, files: &Files, uri: &str, file_bytes: usize) -> Arc<Self> {
+        files.cache.keep(uri, self, file_bytes * 4)
+    }
+
+    async fn load(files: &Files, uri: &str) -> Result<Arc<Self>> {
+        if let Some(document) = files.cache.get(uri) {
+            return Ok(document);
+        }
+        let (content, files, uri) = (files.get(uri).await?, files.clone(), uri.to_owned());
+        compute(move || {
+            let unreadable = |error| Error::failed(format!("{uri}: not Iceberg metadata: {error}"));
+            let mut unzipped = Vec::new();
+            let content = if uri.ends_with(".gz.metadata.json") || uri.ends_with(".gz") {
+                let mut decoder = flate2::read::GzDecoder::new(&content[..]);
+                decoder.read_to_end(&mut unzipped).map_err(unreadable)?;
+                &unzipped[..]
+            } else {
+                &content[..]
+            };
+            Ok(Self::parse(content).map_err(unreadable)?.keep(&files, &uri, content.len()))
+        })
+        .await
+    }
+}
+
+impl Native {
+    pub(super) async fn find(&self, name: &TableName) -> Result<Option<Stored>> {
+        let Some(pointer) = self.catalog.pointer(name).await? else {
+            return Ok(None);
+        };
+        let document = Document::load(&self.files, &pointer.metadata_uri).await;
+        let document = self.unless_overtaken(name, &pointer, document).await?;
+        let (files, catalog) = (self.files.clone(), self.catalog.clone());
+        Ok(Some(Stored { name: name.clone(), pointer, document, files, catalog }))
+    }
+
+    pub(super) async fn load(&self, name: &TableName) -> Result<Stored> {
+        self.find(name).await?.ok_or_else(|| {
+            Error::usage(format!("there is no table {name}")).next("check --table and --warehouse")
+        })
+    }
+}
+
+/// The number that starts the name of a metadata file, and of every file of ours.
+pub fn version_in(file_name: &str) -> Option<u64> {
+    file_name.split_once('-')?.0.parse().ok()
+}
+
+impl Stored {
+    pub fn metadata(&self) -> &TableMetadata {
+        &self.document.metadata
+    }
+
+    /// Counts the table's commits.
+    pub fn version(&self) -> u64 {
+        version_in(file_name(&self.pointer.metadata_uri)).unwrap_or_default()
+    }
+
+    pub fn fields(&self) -> &[NestedFieldRef] {
+        self.metadata().current_schema().as_struct().fields()
+    }
+
+    pub fn field(&self, column: &str) -> Option<&NestedFieldRef> {
+        self.fields().iter().find(|field| field.name.to_lowercase() == column)
+    }
+
+    pub fn columns(&self) -> Result<Vec<Column>> {
+        let columns = self.fields().iter().map(|field| types::column(field));
+        let columns: Vec<_> = columns.try_collect().map_err(|error| error.at(&self.name))?;
+        if let Some(twice) = columns.iter().map(|column| &column.name).duplicates().next() {
+            let cause = format!("{} has two columns named {twice} but for case", self.name);
+            return Err(Error::usage(cause).next("rename one of them"));
+        }
+        Ok(columns)
+    }
+
+    pub fn require_columns(&self, expected: &[Column]) -> Result<()> {
+        if self.columns()? != expected {
+            return Err(Error::conflict(format!(
+                "{}: another writer changed its columns",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn require_writable(&self) -> Result<()> {
+        let next_step = match self.metadata().format_version() {
+            FormatVersion::V2 => return Ok(()),
+            FormatVersion::V1 => "set the table's format-version to 2",
+            FormatVersion::V3 => "write to a new table",
+        };
+        let (name, version) = (&self.name, self.metadata().format_version());
+        Err(Error::usage(format!("{name} is an Iceberg {version} table; dynaberg writes only v2"))
+            .next(next_step))
+    }
+
+    pub fn property<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
+        self.metadata().properties().get(key)?.trim().to_lowercase().parse().ok()
+    }
+
+    /// The current snapshot unless another is asked for. A new table has none.
+    pub fn snapshot(&self, wanted: Option<Snapshot>) -> Result<Option<&SnapshotRef>> {
+        let metadata = self.metadata();
+        let (id, description) = match wanted {
+            None => return Ok(metadata.current_snapshot()),
+            Some(Snapshot::Id(id)) => (Some(id), id.to_string()),
+            Some(Snapshot::At(time)) => {
+                let (log, millis) = (metadata.history(), time.micros().div_euclid(1_000));
+                let entry = log.iter().rfind(|entry| entry.timestamp_ms <= millis);
+                (entry.map(|entry| entry.snapshot_id), format!("from {time} or before"))
+            }
+        };
+        id.and_then(|id| metadata.snapshot_by_id(id)).map(Some).ok_or_else(|| {
+            Error::usage(format!("{} has no snapshot {description}", self.name))
+                .next("`dynaberg status` lists recent snapshots; older ones expire")
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Removing files: those that a table no longer needs, or all of them.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use iceberg::spec::SnapshotRef;
+use itertools::Itertools;
+
+use super::commit::{Commit, Expiry, OUR_MARK, tag};
+use super::files::{file_name, location, together};
+use super::stored::{Stored, version_in};
+use super::{Native, manifests};
+use crate::change::Time;
+use crate::config::TableName;
+use crate::error::{Error, Result};
+use crate::store::Object;
+
+/// How long a file may wait for its commit. Athena ends a statement after four hours at most.
+const LONGEST_WRITE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The files in a table's folder.
+struct Folder {
+    objects: Vec<Object>,
+    our_mark: String,
+    /// Another table keeps files here too, as one does that was renamed and replaced.
+    is_shared: bool,
+}
+
+impl Folder {
+    async fn list(table: &Stored) -> Result<Self> {
+        let root = location(table.metadata().location())?;
+        let (data, metadata, store) =
+            (root.join("data"), root.join("metadata"), &table.files.store);
+        let objects = together(vec![store.list(&data), store.list(&metadata)]).await?.concat();
+        let our_mark = format!("{OUR_MARK}{}-", tag(table.metadata()));
+        let mut names = objects.iter().map(|object| object.location.name());
+        let is_shared = names.any(|name| name.contains(OUR_MARK) && !name.contains(&our_mark));
+        Ok(Self { objects, our_mark, is_shared })
+    }
+
+    async fn remove(&self, table: &Stored, is_unwanted: impl Fn(&Object) -> bool) -> Result<()> {
+        let unwanted = self.objects.iter().filter(|object| is_unwanted(object));
+        let unwanted: Vec<_> = unwanted.map(|object| object.location.clone()).collect();
+        table.files.store.delete(&unwanted).await
+    }
+
+    fn could_be_ours(&self, name: &str) -> bool {
+        !self.is_shared || name.contains(&self.our_mark)
+    }
+}
+
+/// The names of the files that these snapshots need. Writers spell one folder in several ways,
+/// but make names unique, so a name is the safer thing to compare.
+async fn needed_by(table: &Stored, snapshots: Vec<&SnapshotRef>) -> Result<HashSet<String>> {
+    let name = |uri: &str| file_name(uri).to_owned();
+    let lists =
+        together(snapshots.iter().map(|it| manifests::list(&table.files, it)).collect()).await?;
+    let all: Vec<_> =
+        lists.iter().flat_map(|it| it.iter()).unique_by(|it| &it.manifest_path).collect();
+    let mut names: HashSet<_> = snapshots.iter().map(|it| name(it.manifest_list())).collect();
+    names.extend(all.iter().map(|manifest| name(&manifest.manifest_path)));
+    for some in all.chunks(32) {
+        let entries =
+            together(some.iter().map(|it| manifests::entries(&table.files, it)).collect()).await?;
+        names.extend(entries.iter().flat_map(|it| it.iter()).map(|entry| name(entry.uri())));
+    }
+    Ok(names)
+}
+
+async fn needed(table: &Stored) -> Result<HashSet<String>> {
+    let metadata = table.metadata();
+    let mut names = needed_by(table, metadata.snapshots().collect()).await?;
+    let others = std::iter::once(&table.pointer.metadata_uri)
+        .chain(metadata.metadata_log().iter().map(|entry| &entry.metadata_file))
+        .chain(metadata.statistics_iter().map(|file| &file.statistics_path))
+        .chain(metadata.partition_statistics_iter().map(|file| &file.statistics_path));
+    names.extend(others.map(|uri| file_name(uri).to_owned()));
+    Ok(names)
+}
+
+impl Native {
+    /// `is_locked` says that no other dynaberg is writing to the table.
+    pub(super) async fn vacuum(
+        &self,
+        first: &Stored,
+        retention: Duration,
+        is_locked: bool,
+    ) -> Result<()> {
+        first.require_writable()?;
+        if first.property("gc.enabled") == Some(false) {
+            return Err(Error::usage(format!(
+                "{} has gc.enabled=false, so its files may be shared",
+                first.name
+            ))
+            .next("set gc.enabled=true if no other table uses them"));
+        }
+        // Listed before the table is read again: a file that is committed later is not in the list.
+        let folder = Folder::list(first).await?;
+        let mut table = self.load(&first.name).await?;
+        if table.metadata().uuid() != first.metadata().uuid() {
+            return Err(Error::conflict(format!("{} was replaced", table.name)));
+        }
+        let expiry = Expiry::older_than(&table, retention);
+        let expired = expiry.snapshots.iter().filter_map(|id| table.metadata().snapshot_by_id(*id));
+        let released = needed_by(&table, expired.collect()).await?;
+        if !expiry.snapshots.is_empty() {
+            table = Commit::new(&table)?.publish(|builder| expiry.apply(builder)).await?;
+        }
+
+        let (needed, now) = (needed(&table).await?, Time::now());
+        let removal = folder.remove(&table, |object| {
+            let name = object.location.name();
+            let is_ours = name.contains(&folder.our_mark);
+            let is_overtaken = version_in(name).is_some_and(|version| version <= table.version());
+            let cannot_be_committed = (is_ours || name.ends_with(".metadata.json")) && is_overtaken
+                || is_locked && (is_ours || crate::store::local::is_unfinished(name));
+            let age = if cannot_be_committed { retention } else { retention.max(LONGEST_WRITE) };
+            let is_orphan = folder.could_be_ours(name) && object.modified <= now.minus(age);
+            !needed.contains(name) && (released.contains(name) || is_orphan)
+        });
+        removal.await?;
+        self.catalog.forget_old_versions(&table.name).await
+    }
+
+    pub(super) async fn drop_table(&self, name: &TableName) -> Result<()> {
+        let table = self.find(name).await?;
+        self.catalog.remove(name).await?;
+        let Some(table) = table.filter(|table| table.property("gc.enabled") != Some(false)) else {
+            return Ok(());
+        };
+        let folder = Folder::list(&table).await?;
+        let needed = if folder.is_shared { needed(&table).await? } else { HashSet::default() };
+        let is_its_own = |name: &str| folder.could_be_ours(name) || needed.contains(name);
+        folder.remove(&table, |object| is_its_own(object.location.name())).await
+    }
+}

@@ -1,0 +1,272 @@
+//! The rows of one snapshot: scanning them, finding them by key, and fetching them by position.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
+use arrow_select::take::take_record_batch;
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{DataContentType, DataFileFormat, ManifestFile, Transform};
+use itertools::Itertools;
+use tokio::sync::OnceCell;
+
+use super::deletes::{self, Deletes};
+use super::files::together;
+use super::keys::Keys;
+use super::manifests::{self, Entries, Entry};
+use super::reader::{Chunk, Chunks, ParquetFile, Projection, Stretch};
+use super::stored::Stored;
+use super::{bounds, conform, prune};
+use crate::engine::Snapshot;
+use crate::error::{Error, Result};
+use crate::schema::Column;
+
+/// Decoding the rows between two wanted ones this close is cheaper than skipping them.
+const MAX_DECODED_GAP: usize = 24;
+/// Files are searched side by side only while they are this large together.
+const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
+
+pub struct View {
+    pub table: Stored,
+    pub manifests: Vec<(ManifestFile, Entries)>,
+    pub data: Vec<Arc<Entry>>,
+    pub deletes: Vec<Arc<Entry>>,
+    delete_contents: Vec<OnceCell<Arc<Deletes>>>,
+}
+
+/// A row's place: its file in [`View::data`], and its position there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub file: usize,
+    pub position: u32,
+}
+
+/// Rows that have a wanted key.
+pub struct Found {
+    /// For each row, its key as [`Keys`] numbers them, and its place.
+    pub hits: Vec<(u32, Place)>,
+    /// The column that the lookup asked for.
+    pub values: arrow_array::ArrayRef,
+}
+
+impl Chunk {
+    pub fn filter(self, keep: &BooleanArray) -> Result<Self> {
+        let kept = self.positions.iter().zip(keep.values()).filter(|(_, keep)| *keep);
+        let positions = kept.map(|(position, _)| *position).collect();
+        Ok(Self { rows: filter_record_batch(&self.rows, keep)?, positions })
+    }
+}
+
+impl View {
+    /// Lists the snapshot's files, whatever they are.
+    pub async fn list(table: &Stored, snapshot: Option<Snapshot>) -> Result<Self> {
+        let list = match table.snapshot(snapshot)? {
+            Some(snapshot) => manifests::list(&table.files, snapshot).await?,
+            None => Arc::default(),
+        };
+        let entries = list.iter().map(|manifest| manifests::entries(&table.files, manifest));
+        let entries = together(entries.collect()).await?;
+        let (data, deletes): (Vec<_>, Vec<_>) = (entries.iter().flat_map(|it| it.iter()).cloned())
+            .partition(|entry| entry.file.content_type() == DataContentType::Data);
+        Ok(Self {
+            table: table.clone(),
+            manifests: list.iter().cloned().zip(entries).collect(),
+            delete_contents: deletes.iter().map(|_| OnceCell::new()).collect(),
+            data,
+            deletes,
+        })
+    }
+
+    /// Refuses a snapshot whose rows we would get wrong.
+    pub async fn open(table: &Stored, snapshot: Option<Snapshot>) -> Result<Arc<Self>> {
+        let view = Self::list(table, snapshot).await?;
+        for Entry { file, .. } in view.data.iter().chain(&view.deletes).map(|entry| &**entry) {
+            let feature = match (file.content_type(), file.file_format()) {
+                (DataContentType::EqualityDeletes, _) => "equality deletes".to_owned(),
+                _ if file.key_metadata().is_some() => "encrypted files".to_owned(),
+                (_, DataFileFormat::Parquet) => continue,
+                (_, format) => format!("files in the {format} format"),
+            };
+            let name = &table.name;
+            return Err(Error::usage(format!(
+                "{name} has {feature}, which the native engine cannot read"
+            ))
+            .next("rewrite the table as plain Parquet, as OPTIMIZE does, or use --engine athena"));
+        }
+        Ok(Arc::new(view))
+    }
+
+    pub async fn delete_content(&self, at: usize) -> Result<&Deletes> {
+        let load = || Deletes::load(&self.table.files, &self.deletes[at]);
+        Ok(self.delete_contents[at].get_or_try_init(load).await?)
+    }
+
+    /// For each row of a data file, whether it still counts.
+    pub async fn alive(&self, file: usize) -> Result<BooleanBuffer> {
+        let data = &self.data[file];
+        let applying = self.deletes.iter().positions(|deletes| deletes::may_apply(deletes, data));
+        let contents = together(applying.map(|at| self.delete_content(at)).collect()).await?;
+        let row_count = data.file.record_count() as usize;
+        let mut alive = BooleanBufferBuilder::new(row_count);
+        alive.append_n(row_count, true);
+        for position in contents.iter().filter_map(|deletes| deletes.0.get(data.uri())).flatten() {
+            if (*position as usize) < row_count {
+                alive.set_bit(*position as usize, false);
+            }
+        }
+        Ok(alive.finish())
+    }
+
+    async fn parquet(&self, file: usize) -> Result<ParquetFile> {
+        let (table, entry) = (&self.table, &self.data[file]);
+        let parquet = ParquetFile::open(&table.files, &entry.file).await?;
+        if parquet.groups().last().unwrap_or_default().end as u64 != entry.file.record_count() {
+            return Err(
+                Error::failed("not the number of rows that the table records").at(entry.uri())
+            );
+        }
+        // A table migrated from Hive has such columns only in its manifests.
+        let spec = table.metadata().partition_spec_by_id(entry.partition.spec);
+        for (field, value) in
+            spec.iter().flat_map(|it| it.fields()).zip(entry.file.partition().iter())
+        {
+            let source = table.fields().iter().find(|source| source.id == field.source_id);
+            if let Some(source) = source.filter(|_| field.transform == Transform::Identity)
+                && value.is_some()
+                && conform::find(parquet.fields(), source).is_none()
+            {
+                let cause = format!("{} lacks its partition column {}", entry.uri(), source.name);
+                return Err(
+                    Error::usage(cause).next("rewrite the table's files, or use --engine athena")
+                );
+            }
+        }
+        Ok(parquet)
+    }
+
+    /// The rows of a data file that are not deleted.
+    pub async fn scan(&self, file: usize, projection: &Projection) -> Result<Chunks> {
+        self.scan_only(file, projection, self.alive(file).await?).await
+    }
+
+    pub async fn scan_only(
+        &self,
+        file: usize,
+        projection: &Projection,
+        wanted: BooleanBuffer,
+    ) -> Result<Chunks> {
+        if wanted.count_set_bits() == 0 {
+            return Ok(stream::empty().boxed());
+        }
+        let parquet = self.parquet(file).await?;
+        let stretch = |(group, rows): (usize, std::ops::Range<usize>)| {
+            let wanted = wanted.slice(rows.start, rows.len());
+            let runs = wanted.set_slices().map(|(start, end)| start..end).coalesce(|a, b| {
+                if b.start - a.end <= MAX_DECODED_GAP { Ok(a.start..b.end) } else { Err((a, b)) }
+            });
+            Stretch { group, rows: runs.collect() }
+        };
+        let chunks = parquet.read(projection, parquet.groups().enumerate().map(stretch).collect());
+        let only_wanted = chunks.map(move |chunk| {
+            let chunk = chunk?;
+            let is_wanted = |row: usize| wanted.value(chunk.positions[row] as usize);
+            let keep = BooleanBuffer::collect_bool(chunk.positions.len(), is_wanted);
+            chunk.filter(&keep.into())
+        });
+        Ok(only_wanted.boxed())
+    }
+
+    /// How many of these files to work on at once.
+    fn concurrency(&self, files: &[usize]) -> usize {
+        let largest = files.iter().map(|file| self.data[*file].file.file_size_in_bytes()).max();
+        (MAX_BYTES_AT_ONCE / largest.unwrap_or(1).max(1)).clamp(1, 16) as usize
+    }
+
+    /// The rows that have one of the keys, in the files that `is_relevant`, with their `column`.
+    pub async fn find(
+        &self,
+        keys: &Keys,
+        column: &Column,
+        is_relevant: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<Found>> {
+        let columns: Vec<_> = keys.columns.iter().chain([column]).cloned().collect();
+        let projection = Projection::new(&self.table, &columns);
+        let could_hold_a_key = |entry: &Arc<Entry>| {
+            let parts = projection.fields[..keys.columns.len()].iter();
+            let bounds = parts.map(|field| bounds::of_file(&entry.file, field.as_ref()?.id));
+            is_relevant(entry) && keys.within(&keys.sorted, &bounds.collect_vec()).next().is_some()
+        };
+        let files: Vec<_> = self.data.iter().positions(could_hold_a_key).collect();
+        let searches: Vec<_> =
+            files.iter().map(|file| self.find_in(*file, keys, &projection)).collect();
+        stream::iter(searches).buffered(self.concurrency(&files)).try_concat().await
+    }
+
+    async fn find_in(
+        &self,
+        file: usize,
+        keys: &Keys,
+        projection: &Projection,
+    ) -> Result<Vec<Found>> {
+        let parquet = self.parquet(file).await?;
+        let stretches = prune::stretches(&parquet, projection, keys).await?;
+        if stretches.is_empty() {
+            return Ok(Vec::new());
+        }
+        let alive = self.alive(file).await?;
+        let mut chunks = parquet.read(projection, stretches);
+        let mut found = Vec::new();
+        while let Some(Chunk { rows, positions }) = chunks.try_next().await? {
+            let mut matches = keys.matches(&rows)?;
+            matches.retain(|(row, _)| alive.value(positions[*row as usize] as usize));
+            let place = |row: u32| Place { file, position: positions[row as usize] };
+            let hits = matches.iter().map(|(row, key)| (*key, place(*row))).collect();
+            let taken: UInt32Array = matches.iter().map(|(row, _)| *row).collect();
+            let asked_for = take_record_batch(&rows.project(&[keys.columns.len()])?, &taken)?;
+            found.push(Found { hits, values: asked_for.column(0).clone() });
+        }
+        Ok(found)
+    }
+
+    /// The rows at these places, in their order. They are sorted and distinct.
+    pub async fn fetch(
+        &self,
+        places: &[Place],
+        projection: &Projection,
+    ) -> Result<Vec<RecordBatch>> {
+        let by_file: Vec<_> = places.chunk_by(|a, b| a.file == b.file).collect();
+        let files: Vec<_> = by_file.iter().map(|places| places[0].file).collect();
+        let fetches: Vec<_> = by_file.iter().map(|it| self.fetch_from(it, projection)).collect();
+        stream::iter(fetches).buffered(self.concurrency(&files)).try_concat().await
+    }
+
+    async fn fetch_from(
+        &self,
+        places: &[Place],
+        projection: &Projection,
+    ) -> Result<Vec<RecordBatch>> {
+        let file = places[0].file;
+        let row_count = self.data[file].file.record_count() as usize;
+        let mut wanted = BooleanBufferBuilder::new(row_count);
+        wanted.append_n(row_count, false);
+        places.iter().for_each(|place| wanted.set_bit(place.position as usize, true));
+        let wanted = wanted.finish();
+        let read = async |projection: Projection| -> Result<Vec<RecordBatch>> {
+            let chunks = self.scan_only(file, &projection, wanted.clone()).await?;
+            chunks.map_ok(|chunk| chunk.rows).try_collect().await
+        };
+        if self.data[file].file.file_size_in_bytes() <= MAX_BYTES_AT_ONCE {
+            return read(projection.clone()).await;
+        }
+        // Other writers' large row groups have no page index, and would be in memory whole.
+        let mut columns = Vec::new();
+        for column in 0..projection.fields.len() {
+            let only = projection.only(column)?;
+            columns
+                .push(concat_batches(&only.schema, &read(only.clone()).await?)?.column(0).clone());
+        }
+        Ok(vec![RecordBatch::try_new(projection.schema.clone(), columns)?])
+    }
+}
