@@ -6,4 +6,5 @@
 mod support;
 
 mod any_order;
+mod inputs;
 mod suite;
