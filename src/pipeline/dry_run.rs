@@ -118,6 +118,10 @@ impl Engine for DryRun {
     }
 
     async fn footprint(&self, name: &TableName) -> Result<Footprint> {
+        let is_imagined = self.notes().imagined.contains_key(name);
+        if is_imagined && self.real.columns(name).await?.is_none() {
+            return Ok(Footprint::default());
+        }
         self.real.footprint(name).await
     }
 }
