@@ -5,7 +5,7 @@ mod scheduled;
 mod stream;
 
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use clap::Parser;
@@ -99,8 +99,7 @@ async fn invoke(
     event: LambdaEvent<Box<RawValue>>,
     metrics: &mut Metrics,
 ) -> Result<Value> {
-    let remaining = event.context.deadline().duration_since(SystemTime::now()).unwrap_or_default();
-    let deadline = Deadline::before_kill_in(remaining);
+    let deadline = Deadline::before_kill_in(time_left(&event.context));
     let context =
         deadline.limit(context.get_or_try_init(open)).await.ok_or_else(Deadline::passed)??;
     let memory_bytes = (event.context.env_config.memory.unsigned_abs() as usize) << 20;
@@ -115,6 +114,14 @@ async fn invoke(
     };
     context.take_statements().iter().for_each(|statement| tracing::info!(statement, "dry run"));
     reply
+}
+
+/// Lambda gives a time. `cargo lambda watch` gives a timeout, which would read as one in 1970.
+fn time_left(invocation: &lambda_runtime::Context) -> Duration {
+    match Duration::from_millis(invocation.deadline) {
+        timeout if timeout < Duration::from_hours(24) => timeout,
+        _ => invocation.deadline().duration_since(SystemTime::now()).unwrap_or_default(),
+    }
 }
 
 async fn open() -> Result<Context> {
