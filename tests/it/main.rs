@@ -6,5 +6,8 @@
 mod support;
 
 mod any_order;
+mod faults;
 mod inputs;
+mod lambda;
+mod maintenance;
 mod suite;

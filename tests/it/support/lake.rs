@@ -62,6 +62,17 @@ impl Lake {
         self.path(name)
     }
 
+    /// The files below this folder of the warehouse, by name: local paths, or S3 keys. Not locks.
+    pub fn files(&self, folder: &str) -> Vec<String> {
+        if self.backend != Backend::Local {
+            return stack::list_objects(&format!("{}/{folder}", self.id));
+        }
+        let entries = walkdir::WalkDir::new(format!("{}/{folder}", self.warehouse()));
+        let files = entries.into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let paths = files.map(|entry| entry.path().display().to_string());
+        paths.filter(|path| !path.contains("_dynaberg/locks/")).sorted().collect()
+    }
+
     /// Gives later commands this `dynaberg.toml`, in which `{db}` is the database.
     pub fn configure(&self, toml: &str) {
         self.write("dynaberg.toml", toml.replace("{db}", &self.id));

@@ -1,6 +1,7 @@
 //! What the tests share: a private warehouse, the stack, records, and the model.
 
 pub mod lake;
+pub mod lambda;
 pub mod model;
 pub mod records;
 pub mod stack;

@@ -143,15 +143,21 @@ impl History {
     /// mode, with every attribute tracked.
     #[track_caller]
     pub fn assert_held_by(&self, lake: &Lake, mode: &str, arguments: &[&str]) {
-        let (columns, expected) = if mode == "scd2" {
-            (HISTORY_COLUMNS, self.versions(MIRROR_COLUMNS))
-        } else {
-            (MIRROR_COLUMNS, self.mirror())
-        };
-        assert_same_lines(
-            lake.lines(columns, &[&["--all-versions"], arguments].concat()),
-            expected,
-        );
+        assert_same_lines(lake.model_lines(mode, arguments), self.lines(mode));
+    }
+
+    /// The sorted lines of this history's table in that mode.
+    pub fn lines(&self, mode: &str) -> Vec<String> {
+        if mode == "scd2" { self.versions(MIRROR_COLUMNS) } else { self.mirror() }
+    }
+}
+
+impl Lake {
+    /// A table in the form of [`History::lines`].
+    pub fn model_lines(&self, mode: &str, arguments: &[&str]) -> Vec<String> {
+        let columns = if mode == "scd2" { HISTORY_COLUMNS } else { MIRROR_COLUMNS };
+        let lines = self.lines(columns, &[&["--all-versions"], arguments].concat());
+        lines.into_iter().sorted().collect()
     }
 }
 

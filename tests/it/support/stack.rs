@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::Lake;
 
+const S3_CREDENTIAL: &str = "AWS4-HMAC-SHA256 Credential=harness/20240101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=0";
+
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: this test needs the stack, so run `make test`, or `make quick` to leave it out"))
 }
@@ -51,13 +53,21 @@ pub fn aws(service: &str, target: &str, request: &Value) -> Value {
 
 /// Writes an object into the tests' bucket.
 pub fn put_object(key: &str, content: &[u8]) {
-    let credential = "AWS4-HMAC-SHA256 Credential=harness/20240101/us-east-1/s3/aws4_request, SignedHeaders=host, Signature=0";
     let call = agent().put(format!("{}/{}/{key}", endpoint(), bucket()));
     answer(
-        call.header("Authorization", credential)
+        call.header("Authorization", S3_CREDENTIAL)
             .content_type("application/octet-stream")
             .send(content),
     );
+}
+
+/// The keys in the tests' bucket that start with this, of which there may be 1,000.
+pub fn list_objects(prefix: &str) -> Vec<String> {
+    let call = agent().get(format!("{}/{}?list-type=2&prefix={prefix}", endpoint(), bucket()));
+    let mut response = call.header("Authorization", S3_CREDENTIAL).call().unwrap();
+    let xml = response.body_mut().read_to_string().unwrap();
+    assert!(xml.contains("<IsTruncated>false"), "{xml}");
+    xml.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0.to_owned()).collect()
 }
 
 /// `POST /_stack/<path>`.
@@ -118,6 +128,10 @@ impl Lake {
     pub fn fault(&self, mut fault: Value) {
         fault["key"] = json!(self.id);
         control("faults", &fault);
+    }
+
+    pub fn clear_faults(&self) {
+        answer(agent().delete(format!("{}/_stack/faults?key={}", endpoint(), self.id)).call());
     }
 
     /// What the stack saw of this lake's commands: `faults`, `calls` or `queries`.
