@@ -2,7 +2,7 @@
 
 use super::draft::{Draft, Place, Reason};
 use super::fields::Fields;
-use crate::change::{Op, Position, Time};
+use crate::change::{Number, Op, Position, Time};
 use crate::source::json::{Cursor, scalar_text};
 
 /// `has_old_images` comes from the manifest. Only then does a missing one prove an insert.
@@ -24,5 +24,5 @@ fn write_time(raw: &str) -> Option<Time> {
     if cursor.eat(b'{') && cursor.name()? != "N" {
         return None;
     }
-    Time::from_micros(scalar_text(cursor.raw()?)?.parse().ok()?)
+    Time::from_micros(Number::parse(&scalar_text(cursor.raw()?)?)?.exactly()?)
 }

@@ -81,8 +81,10 @@ fn kinesis_gives_the_stream_s_changes_wrapped_or_bare() {
 fn an_exported_write_stands_below_the_stream_records_of_its_second() {
     let line = |time, new| json!({"Metadata": {"WriteTimestampMicros": time}, "Keys": {"id": {"N": "1"}}, "NewImage": new});
     let micros = (TIME * 1_000_000 + 7).to_string();
-    let found =
-        changes(json!([line(json!({"N": micros}), json!({})), line(json!(micros), Json::Null)]));
+    let found = changes(json!([
+        line(json!({"N": micros}), json!({})),
+        line(json!(format!("{micros}.0")), Json::Null)
+    ]));
     assert_eq!([found[0].op, found[1].op], [Op::Modify, Op::Remove]);
     let time = Time::parse("2024-03-01T00:00:00.000007Z").unwrap();
     assert!(found.iter().all(|change| change.position == Position::copied(time, time)));
