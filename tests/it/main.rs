@@ -5,9 +5,14 @@
 #[macro_use]
 mod support;
 
+mod adoption;
 mod any_order;
 mod faults;
 mod inputs;
 mod lambda;
 mod maintenance;
+mod no_value_lost;
+mod privacy;
+mod schema;
 mod suite;
+mod targets;
