@@ -253,16 +253,18 @@ impl<'a> RowWriter<'a> {
         if change.op == Op::Insert {
             return Some(true);
         }
-        let mut pairs = present(change.old.as_ref()?)
-            .merge_join_by(present(change.new.as_ref()?), |old, new| old.0.cmp(new.0));
-        Some(pairs.any(|pair| match pair {
-            EitherOrBoth::Both(old, new) if old.1 == new.1 => false,
-            EitherOrBoth::Both((name, _), _)
-            | EitherOrBoth::Left((name, _))
-            | EitherOrBoth::Right((name, _)) => {
-                let slot = self.slot(name);
-                self.slots[slot].tracked && change.key.get(name).is_none()
-            }
+        let (old, new) = (present(change.old.as_ref()?), present(change.new.as_ref()?));
+        let mut differing = (old.merge_join_by(new, |old, new| old.0.cmp(new.0)))
+            .filter(|pair| !matches!(pair, EitherOrBoth::Both(old, new) if old.1 == new.1))
+            .map(|pair| pair.into_left().0)
+            .filter(|name| change.key.get(name).is_none())
+            .peekable();
+        // A put that changes nothing is remembered like an unsure one, so that replaying it
+        // after a late change has split its version cannot move that version's position.
+        differing.peek()?;
+        Some(differing.any(|name| {
+            let slot = self.slot(name);
+            self.slots[slot].tracked
         }))
     }
 
