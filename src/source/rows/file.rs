@@ -14,7 +14,7 @@ use crate::change::Record;
 use crate::error::{Error, Result};
 use crate::source::Progress;
 use crate::source::input::InputFile;
-use crate::source::text::{Opener, read_error};
+use crate::source::text::{Reader, read_error};
 
 /// Enough to hold a header and some rows.
 pub(super) const HEAD_BYTES: usize = 256 << 10;
@@ -36,14 +36,13 @@ enum Form {
 impl RowFile {
     /// `None` if the file is blank. `known` are the first file's names.
     pub fn open(
-        opener: &Opener,
+        mut rest: Reader,
         file: &InputFile,
         options: &RowOptions,
         known: &[String],
         progress: &Progress,
     ) -> Result<Option<Self>> {
         let origin: Arc<str> = file.input.to_string().into();
-        let mut rest = opener.text(file)?;
         let mut head = Vec::new();
         (rest.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head))
             .map_err(|error| read_error(&error).at(&origin))?;

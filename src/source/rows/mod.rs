@@ -18,7 +18,7 @@ pub use spelling::{DateFormat, DecimalMark, Spelling};
 use self::file::RowFile;
 use super::Progress;
 use super::input::{Input, InputFile, Part, expand};
-use super::text::Opener;
+use super::text::{Opener, Reader};
 use crate::change::{Item, Record};
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -55,6 +55,7 @@ pub struct RowSource {
     pub types: BTreeMap<String, String>,
     current: Option<RowFile>,
     files: std::vec::IntoIter<InputFile>,
+    first_text: Option<Reader>,
     opener: Opener,
     options: RowOptions,
     progress: Progress,
@@ -74,13 +75,15 @@ pub async fn open(
             .next("give the export alone, without the options for plain rows")),
     };
     let files = expand(store, inputs, progress).await?.into_iter().map(file).try_collect()?;
-    open_files(store, files, options, progress).await
+    open_files(store, files, None, options, progress).await
 }
 
-/// As [`open`], for inputs that have been expanded.
+/// As [`open`], for inputs that have been expanded. `first_text` is that of the first file, if the
+/// caller has opened it: a pipe cannot be opened twice.
 pub async fn open_files(
     store: &Store,
     files: Vec<InputFile>,
+    first_text: Option<Reader>,
     options: &RowOptions,
     progress: &Progress,
 ) -> Result<RowSource> {
@@ -90,6 +93,7 @@ pub async fn open_files(
         types: BTreeMap::new(),
         current: None,
         files: files.into_iter(),
+        first_text,
         opener: Opener::new(store, progress),
         options: options.clone(),
         progress: progress.clone(),
@@ -110,7 +114,8 @@ pub async fn open_files(
 impl RowSource {
     fn next_file(&mut self) -> Result<Option<RowFile>> {
         for file in self.files.by_ref() {
-            match RowFile::open(&self.opener, &file, &self.options, &self.names, &self.progress)? {
+            let text = self.first_text.take().map_or_else(|| self.opener.text(&file), Ok)?;
+            match RowFile::open(text, &file, &self.options, &self.names, &self.progress)? {
                 Some(opened) => return Ok(Some(opened)),
                 None => self.progress.warn(format_args!("{} is empty", file.input)),
             }
