@@ -1,5 +1,6 @@
 //! Bytes or AWS calls to changes.
 
+pub mod copy;
 mod event;
 pub mod export;
 pub mod input;

@@ -1,0 +1,171 @@
+//! A copy in files: a full export, the output of a scan, or plain rows.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use itertools::{Either, Itertools};
+
+use super::item_json::{self, Form, ItemFile};
+use super::{CopyOptions, FullCopy, MARGIN, Row};
+use crate::change::Record;
+use crate::error::{Error, Result};
+use crate::source::export::{DataFile, Export, ExportKind};
+use crate::source::input::{InputFile, Part, expand};
+use crate::source::records::{Order, RecordReader};
+use crate::source::text::{Opener, Reader, read_error};
+use crate::source::{Input, Progress, rows};
+use crate::store::Store;
+
+/// Holds the first item, which is at most 400 KB in DynamoDB's own count.
+const HEAD_BYTES: u64 = 1 << 20;
+
+pub async fn open(
+    store: &Store,
+    input: &Input,
+    options: &CopyOptions,
+    progress: &Progress,
+) -> Result<FullCopy> {
+    let parts = expand(store, std::slice::from_ref(input), progress).await?;
+    let (mut exports, files): (Vec<_>, Vec<_>) =
+        parts.into_iter().partition_map(|part| match part {
+            Part::Export(export) => Either::Left(export),
+            Part::File(file) => Either::Right(file),
+        });
+    let opener = Opener::new(store, progress);
+    if let Some(export) = exports.pop() {
+        if !exports.is_empty() || !files.is_empty() {
+            return Err(Error::input("it holds more than one export, or other files beside one")
+                .at(input)
+                .next(format!("name the folder of one export, such as {}", export.folder)));
+        }
+        return from_export(export, opener);
+    }
+
+    let first = tokio::task::spawn_blocking({
+        let opener = opener.clone();
+        move || first_with_content(&opener, files)
+    });
+    let (head, text, files) = first.await??;
+    let Some(form) = Form::of(&head) else {
+        if holds_changes(&head) {
+            return Err(Error::input("it holds change records, not a full copy")
+                .at(input)
+                .next("apply them with `dynaberg replay`"));
+        }
+        let rows = rows::open_files(store, files, Some(text), &options.rows, progress).await?;
+        return Ok(FullCopy { types: rows.types.clone(), ..FullCopy::of(Box::new(rows)) });
+    };
+    if form == Form::Exported {
+        progress.warn(format_args!(
+            "{input}: without the export's manifests, nothing shows that it is complete"
+        ));
+    }
+    let files = files.into_iter().map(|file| (file, None)).collect_vec();
+    let items = ItemFiles {
+        first_text: Some(text),
+        takes_partial: options.partial,
+        ..ItemFiles::new(form, files, opener)
+    };
+    Ok(FullCopy::of(items.into_rows()))
+}
+
+fn from_export(export: Export, opener: Opener) -> Result<FullCopy> {
+    let ExportKind::Full { time } = export.kind else {
+        return Err(Error::input(
+            "it is an incremental export, which holds only the items that changed",
+        )
+        .at(export.folder)
+        .next("apply it with `dynaberg replay`"));
+    };
+    let files = export.files.into_iter().map(|data| (data.file.clone(), Some(data))).collect();
+    let items =
+        ItemFiles { table: export.table.clone(), ..ItemFiles::new(Form::Exported, files, opener) };
+    Ok(FullCopy {
+        table: export.table,
+        time: Some(time.minus(MARGIN)),
+        ..FullCopy::of(items.into_rows())
+    })
+}
+
+fn holds_changes(head: &str) -> bool {
+    let mut reader = RecordReader::new(Arc::default(), Box::new(io::Cursor::new(head.to_owned())));
+    let first = reader.next(&mut Order::recorded(&Progress::default()));
+    first.is_ok_and(|first| first.is_some_and(|delivered| delivered.entry.is_ok()))
+}
+
+/// The start and the whole text of the first file that is not blank, else of the last, and the
+/// files from that one on. A pipe cannot be opened twice.
+fn first_with_content(
+    opener: &Opener,
+    mut files: Vec<InputFile>,
+) -> Result<(String, Reader, Vec<InputFile>)> {
+    loop {
+        let file = files.first().ok_or_else(|| Error::input("there is no data file"))?;
+        let (mut head, mut rest) = (Vec::new(), opener.text(file)?);
+        (rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head))
+            .map_err(|error| read_error(&error).at(&file.input))?;
+        if !head.trim_ascii().is_empty() || files.len() == 1 {
+            let start = String::from_utf8_lossy(&head).into_owned();
+            return Ok((start, Box::new(io::Cursor::new(head).chain(rest)), files));
+        }
+        files.remove(0);
+    }
+}
+
+/// Files of DynamoDB JSON in turn, each with its entry in a manifest if it has one.
+struct ItemFiles {
+    form: Form,
+    files: std::vec::IntoIter<(InputFile, Option<DataFile>)>,
+    opener: Opener,
+    first_text: Option<Reader>,
+    current: Option<(ItemFile, Option<DataFile>)>,
+    table: Option<Arc<str>>,
+    takes_partial: bool,
+}
+
+impl ItemFiles {
+    fn new(form: Form, files: Vec<(InputFile, Option<DataFile>)>, opener: Opener) -> Self {
+        let files = files.into_iter();
+        Self {
+            form,
+            files,
+            opener,
+            first_text: None,
+            current: None,
+            table: None,
+            takes_partial: false,
+        }
+    }
+
+    fn into_rows(mut self) -> super::Rows {
+        let rows = std::iter::from_fn(move || self.next_row().transpose());
+        Box::new(rows.fuse().take_while_inclusive(Result::is_ok))
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>> {
+        loop {
+            if let Some((file, listed)) = &mut self.current {
+                if let Some(item) = file.next()? {
+                    let (origin, source_table) = (file.origin.clone(), self.table.clone());
+                    let record =
+                        Record { origin, number: file.count, source_table, ..Record::default() };
+                    return Ok(Some(Row { item, record }));
+                }
+                listed.iter().try_for_each(|listed| listed.check_count(file.count))?;
+                if file.continues && self.files.len() == 0 && !self.takes_partial {
+                    return Err(item_json::truncated().at(&file.origin));
+                }
+            }
+            let Some((file, listed)) = self.files.next() else {
+                return Ok(None);
+            };
+            let text = self.first_text.take().map_or_else(|| self.opener.text(&file), Ok)?;
+            let origin = file.input.to_string().into();
+            let continues = self.current.as_ref().is_some_and(|(last, _)| last.continues);
+            let mut file = ItemFile::new(origin, self.form, text, self.takes_partial);
+            // An empty file does not end the scan that the one before it left open.
+            file.continues = continues;
+            self.current = Some((file, listed));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Full copies of a table, whatever their form, as one stream of items.
+
+mod attribute;
+mod files;
+mod item_json;
+mod scan;
+pub mod spool;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use scan::ScanOptions;
+
+use super::rows::{Row, RowOptions};
+use super::{Entries, Input, Progress};
+use crate::change::{Change, Item, Op, Position, Time};
+use crate::config::TableName;
+use crate::error::{Error, Result};
+use crate::store::Store;
+
+/// An export's cut-off is a minute off either way, and clocks differ.
+const MARGIN: Duration = Duration::from_secs(5 * 60);
+
+/// What the user names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    /// A table's name or ARN.
+    DynamoDb(String),
+    /// Read inside Athena, never as items.
+    Athena(TableName),
+    Files(Input),
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return text.parse().map(Self::Files);
+        };
+        match (scheme.to_ascii_lowercase().as_str(), rest.trim_end_matches('/')) {
+            ("dynamodb", "") => Err("write dynamodb://TABLE".to_owned()),
+            ("dynamodb", table) => Ok(Self::DynamoDb(table.to_owned())),
+            ("athena", table) => table.parse().map(Self::Athena),
+            ("s3" | "s3a" | "file", _) => text.parse().map(Self::Files),
+            _ => Err("write a path, s3://bucket/prefix, dynamodb://TABLE or athena://DB.TABLE"
+                .to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DynamoDb(table) => write!(f, "dynamodb://{table}"),
+            Self::Athena(table) => write!(f, "athena://{table}"),
+            Self::Files(input) => input.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct CopyOptions {
+    pub rows: RowOptions,
+    pub scan: ScanOptions,
+    /// Takes the output of a filtered or truncated scan too.
+    pub partial: bool,
+}
+
+/// Blocks, so pull it off the async threads. An `Err` is fatal: a copy that lacks an item would
+/// pass for its deletion.
+pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
+
+pub struct FullCopy {
+    /// The DynamoDB table, where the source names it.
+    pub table: Option<Arc<str>>,
+    /// The key's attributes, the partition key first. Only a live table knows them.
+    pub key: Option<Vec<String>>,
+    /// The earliest time that the copy could reflect.
+    pub time: Option<Time>,
+    /// Whether items are as new as the moment at which they are pulled.
+    pub is_live: bool,
+    /// The column types that the source declares, as `Target::columns` takes them.
+    pub types: BTreeMap<String, String>,
+    pub rows: Rows,
+}
+
+impl FullCopy {
+    fn of(rows: Rows) -> Self {
+        Self { table: None, key: None, time: None, is_live: false, types: BTreeMap::new(), rows }
+    }
+
+    /// Each item as a put at this position. Its key is empty, since that depends on the target.
+    pub fn into_entries(self, position: Position) -> Entries {
+        Box::new(self.rows.map(move |row| {
+            let Row { item, record } = row?;
+            let (key, position) = (Item::default(), position.clone());
+            Ok(Ok(Change { op: Op::Modify, key, position, new: Some(item), old: None, record }))
+        }))
+    }
+}
+
+pub async fn open(
+    store: &Store,
+    source: &Source,
+    options: &CopyOptions,
+    progress: &Progress,
+) -> Result<FullCopy> {
+    match source {
+        Source::DynamoDb(table) => scan::open(store, table, options.scan).await,
+        Source::Files(input) => files::open(store, input, options, progress).await,
+        Source::Athena(_) => Err(Error::usage(format!("{source} cannot be read item by item"))
+            .next("give it to `dynaberg snapshot --engine athena`, which creates the table too")),
+    }
+}

@@ -1,0 +1,172 @@
+//! A live DynamoDB table, read by a consistent parallel Scan under a cap on read capacity.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::types::ReturnConsumedCapacity;
+use itertools::Itertools;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::{FullCopy, MARGIN, Row, attribute};
+use crate::change::{Item, Record, Time};
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::store::aws::call_error;
+
+/// For a table without provisioned capacity: 4 MB a second.
+const ON_DEMAND_READ_UNITS: f64 = 1_000.0;
+/// A scan of hours should outlast a spell of throttling.
+const ATTEMPTS_PER_PAGE: u32 = 12;
+
+#[derive(Debug, Clone, Copy)]
+pub struct ScanOptions {
+    pub segments: u16,
+    /// A second. `None` is half of the table's provisioned capacity.
+    pub read_units: Option<u32>,
+}
+
+impl Default for ScanOptions {
+    fn default() -> Self {
+        Self { segments: 4, read_units: None }
+    }
+}
+
+/// Only describes the table. The scan starts when the first item is asked for.
+pub async fn open(store: &Store, table: &str, options: ScanOptions) -> Result<FullCopy> {
+    let origin: Arc<str> = format!("dynamodb://{table}").into();
+    let client = store.aws.dynamodb().await.clone();
+    let described = client.describe_table().table_name(table).send().await.map_err(|error| {
+        match error.as_service_error() {
+            Some(error) if error.is_resource_not_found_exception() => {
+                Error::input("there is no such table").next("check its name and AWS_REGION")
+            }
+            _ => call_error("dynamodb:DescribeTable", error),
+        }
+        .at(&origin)
+    })?;
+    let described = described.table.ok_or_else(|| Error::failed("no description").at(&origin))?;
+    let provisioned = described.provisioned_throughput().and_then(|it| it.read_capacity_units());
+    let units_per_second = (options.read_units.map(f64::from))
+        .or(provisioned.filter(|units| *units > 0).map(|units| units as f64 / 2.0))
+        .unwrap_or(ON_DEMAND_READ_UNITS);
+    let name: Arc<str> = described.table_name().unwrap_or(table).into();
+    let scan = Scan {
+        client,
+        table: table.to_owned(),
+        segments: options.segments,
+        units_per_second,
+        paid_until: Mutex::new(Instant::now()),
+    };
+    let record =
+        Record { origin: origin.clone(), source_table: Some(name.clone()), ..Record::default() };
+    let runtime = Handle::current();
+    let items = std::iter::once_with(move || pages(scan.into(), &runtime)).flatten().flatten_ok();
+    let rows = items.zip(1..).map(move |(item, number)| {
+        let item = item.map_err(|error| error.at(&origin))?;
+        Ok(Row { item, record: Record { number, ..record.clone() } })
+    });
+    Ok(FullCopy {
+        table: Some(name),
+        key: Some(described.key_schema().iter().map(|part| part.attribute_name.clone()).collect()),
+        time: Some(Time::now().minus(MARGIN)),
+        is_live: true,
+        ..FullCopy::of(Box::new(rows))
+    })
+}
+
+/// The pages of all segments as they arrive. Dropping them stops the scan.
+fn pages(scan: Arc<Scan>, runtime: &Handle) -> impl Iterator<Item = Result<Vec<Item>>> + use<> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let mut tasks = JoinSet::new();
+    for segment in 0..scan.segments {
+        let (scan, sender) = (scan.clone(), sender.clone());
+        let read = async move {
+            if let Err(error) = scan.read_segment(segment, &sender).await {
+                let _ = sender.send(Err(error)).await;
+            }
+        };
+        tasks.spawn_on(read, runtime);
+    }
+    std::iter::from_fn(move || {
+        futures::executor::block_on(async {
+            if let Some(page) = receiver.recv().await {
+                return Some(page);
+            }
+            // A segment that died must not pass for one that ended.
+            loop {
+                if let Err(error) = tasks.join_next().await? {
+                    return Some(Err(error.into()));
+                }
+            }
+        })
+    })
+}
+
+struct Scan {
+    client: Client,
+    table: String,
+    segments: u16,
+    units_per_second: f64,
+    /// A page's cost is known only afterwards, so the next ones wait until it is paid off.
+    paid_until: Mutex<Instant>,
+}
+
+impl Scan {
+    async fn read_segment(
+        &self,
+        segment: u16,
+        pages: &mpsc::Sender<Result<Vec<Item>>>,
+    ) -> Result<()> {
+        let retries = RetryConfig::standard().with_max_attempts(ATTEMPTS_PER_PAGE);
+        let (mut start, mut limit) = (None, self.page_limit(1, 1.0));
+        loop {
+            tokio::time::sleep_until(self.charge(0.0, Instant::now())).await;
+            let asked = Instant::now();
+            let page = (self.client.scan().table_name(&self.table))
+                .consistent_read(true)
+                .segment(segment.into())
+                .total_segments(self.segments.into())
+                .return_consumed_capacity(ReturnConsumedCapacity::Total)
+                .limit(limit)
+                .set_exclusive_start_key(start)
+                .customize()
+                .config_override(aws_sdk_dynamodb::Config::builder().retry_config(retries.clone()))
+                .send()
+                .await
+                .map_err(|error| call_error("dynamodb:Scan", error))?;
+            let units = page.consumed_capacity.and_then(|it| it.capacity_units).unwrap_or(1.0);
+            self.charge(units, asked);
+            limit = self.page_limit(page.count, units);
+            let items: Result<_, _> =
+                page.items.into_iter().flatten().map(attribute::item).collect();
+            let items = items.map_err(|name| {
+                Error::input(format!("attribute {name:?} has an unknown type"))
+                    .next("upgrade dynaberg")
+            })?;
+            start = page.last_evaluated_key.filter(|key| !key.is_empty());
+            if pages.send(Ok(items)).await.is_err() || start.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns when all that has been used is paid off. Idle time earns no credit.
+    fn charge(&self, units: f64, used_at: Instant) -> Instant {
+        let cost = Duration::try_from_secs_f64(units / self.units_per_second).unwrap_or_default();
+        let mut paid_until = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        *paid_until = used_at.max(*paid_until) + cost;
+        *paid_until
+    }
+
+    /// As many items as cost this segment's share of one second, going by the last page.
+    /// A full page is 256 units, which would throttle a small table's other readers.
+    fn page_limit(&self, items: i32, units: f64) -> i32 {
+        let share = (self.units_per_second / f64::from(self.segments)).max(1.0);
+        ((share * f64::from(items) / units.max(1.0)) as i32).max(1)
+    }
+}
