@@ -5,6 +5,7 @@ mod number;
 mod position;
 mod time;
 mod value;
+pub mod verdict;
 pub mod versions;
 
 use std::fmt;

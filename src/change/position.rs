@@ -13,6 +13,8 @@ const BACKDATED: &str = "|1|e:";
 pub struct Position(String);
 
 impl Position {
+    /// What follows the time in the positions of a stream or log.
+    pub const STREAMED: &str = "|1|";
     /// What follows the time in the positions of a version that the user wrote.
     pub const ADOPTED: &str = "|0|";
     /// The start and end of such a version that covers no instant: below any other of that time.
@@ -49,6 +51,18 @@ impl Position {
     /// The position that this one was backdated from.
     pub fn before_backdating(&self) -> Option<Self> {
         Self::parse(self.0[Time::WIDTH..].strip_prefix(BACKDATED)?)
+    }
+
+    /// The text of a position as it was before any backdating: when its change was written.
+    pub fn as_written(text: &str) -> &str {
+        text.get(Time::WIDTH..).and_then(|rest| rest.strip_prefix(BACKDATED)).unwrap_or(text)
+    }
+
+    /// Whether the text is the position of a record in a stream or log, not of a copied row.
+    pub fn is_streamed(text: &str) -> bool {
+        Self::as_written(text)
+            .get(Time::WIDTH..)
+            .is_some_and(|rest| rest.starts_with(Self::STREAMED))
     }
 
     /// Reads the text of a position.

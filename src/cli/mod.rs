@@ -1,5 +1,7 @@
 //! The command line: arguments in, a report out. A file per command.
 
+mod changes_file;
+mod comparison;
 mod history;
 mod maintain;
 mod output;
@@ -7,8 +9,10 @@ mod replay;
 mod row_args;
 mod rows;
 mod show;
+mod snapshot;
 mod status;
 mod summary;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -49,6 +53,11 @@ struct Arguments {
 enum Command {
     /// Apply recorded changes
     Replay(replay::Arguments),
+    /// Make a table match a full copy of its source
+    #[command(visible_alias = "backfill")]
+    Snapshot(snapshot::Arguments),
+    /// Compare a table with a full copy and audit it, changing nothing
+    Verify(verify::Arguments),
     /// Print a table's rows, now or at an earlier time
     Show(show::Arguments),
     /// Print the versions of one item, with what changed marked
@@ -98,6 +107,8 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
     let context = Context::open(arguments.options, EngineKind::Native, arguments.dry_run).await?;
     match arguments.command {
         Command::Replay(arguments) => replay::run(arguments, &context, output).await,
+        Command::Snapshot(arguments) => snapshot::run(arguments, &context, output).await,
+        Command::Verify(arguments) => verify::run(arguments, &context, output).await,
         Command::Show(arguments) => show::run(arguments, &context, output).await,
         Command::Status => status::run(&context, output).await,
         Command::Maintain => maintain::run(&context, output).await,

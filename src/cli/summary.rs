@@ -83,13 +83,18 @@ fn table_name(report: &TableReport) -> String {
     report.table.iter().join("")
 }
 
-pub fn table_lines(report: &TableReport) -> Vec<String> {
+/// The table with its mode, and whether this run made it ours.
+pub fn heading(report: &TableReport) -> String {
     let state = [
         report.mode.map(|mode| mode.to_string()),
         report.created.then(|| "created".into()),
         report.adopted.then(|| "adopted".into()),
     ];
     let state = state.into_iter().flatten().join(", ");
+    if state.is_empty() { table_name(report) } else { format!("{} ({state})", table_name(report)) }
+}
+
+pub fn table_lines(report: &TableReport) -> Vec<String> {
     let kinds = [
         (report.inserts, "insert", "inserts"),
         (report.modifies, "update", "updates"),
@@ -102,11 +107,7 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
         .map(|(count, one, many)| counted(count, one, many))
         .pad_using(1, |_| "no changes".to_owned())
         .join(", ");
-    let heading = if state.is_empty() {
-        table_name(report)
-    } else {
-        format!("{} ({state})", table_name(report))
-    };
+    let heading = heading(report);
     let detail = |count: u64, one: &str, many: &str, rest: &str| {
         (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
     };

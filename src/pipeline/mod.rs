@@ -15,13 +15,14 @@ pub mod replay;
 mod report;
 mod retry;
 mod route;
+pub mod snapshot;
 pub mod status;
 pub mod stored;
 mod writer;
 
 pub use context::Context;
 pub use deadline::Deadline;
-pub use report::{Report, TableReport};
+pub use report::{AttributeCounts, Report, TableReport};
 pub use retry::retry;
 pub use route::{Routed, Router};
 pub use writer::{Prepared, Writer};

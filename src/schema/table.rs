@@ -250,6 +250,11 @@ impl Table {
             .chain(self.column(RESCUED_HASH))
     }
 
+    /// The columns that a snapshot compares, tracked or not.
+    pub fn compared_columns(&self) -> impl Iterator<Item = &Column> {
+        self.data_columns().filter(|column| !self.is_key(&column.name)).chain(self.column(RESCUED))
+    }
+
     /// The columns of a batch for this table: the image, then [`POSITION`], [`GONE`] and [`OPENS`].
     pub fn batch_columns(&self) -> Vec<Column> {
         let control = [

@@ -1,0 +1,189 @@
+//! The report of `snapshot` and `verify`, for people and for scripts.
+
+use indicatif::HumanCount;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::output::{self, Output, counted};
+use super::{Outcome as Exit, summary};
+use crate::change::Time;
+use crate::change::verdict::{Finding, Flaw, Tally};
+use crate::config::{Mode, TableName};
+use crate::error::{Error, Result};
+use crate::pipeline::snapshot::{Outcome, Request, Stamp};
+use crate::pipeline::{AttributeCounts, Context};
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    /// Over all tables.
+    #[serde(flatten)]
+    tally: Tally,
+    stamp: Option<Time>,
+    tables: Vec<TableSummary<'a>>,
+    warnings: &'a [String],
+    dry_run: bool,
+    statements: &'a [String],
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct TableSummary<'a> {
+    table: &'a Option<TableName>,
+    mode: Option<Mode>,
+    #[serde(flatten)]
+    tally: Tally,
+    unmatched: u64,
+    audit: &'a [Finding],
+    created: bool,
+    adopted: bool,
+    columns_added: &'a [String],
+    rows_written: u64,
+    batches: u64,
+    conflicts: u64,
+    bytes_scanned: u64,
+    rescued: &'a AttributeCounts,
+    dropped: &'a AttributeCounts,
+    dead_letters: u64,
+    warnings: &'a [String],
+    error: Option<String>,
+}
+
+impl<'a> From<&'a Outcome> for TableSummary<'a> {
+    fn from(Outcome { tally, findings, report, failure, .. }: &'a Outcome) -> Self {
+        Self {
+            table: &report.table,
+            mode: report.mode,
+            tally: *tally,
+            unmatched: report.unmatched,
+            audit: findings,
+            created: report.created,
+            adopted: report.adopted,
+            columns_added: &report.columns_added,
+            rows_written: report.rows_written,
+            batches: report.batches,
+            conflicts: report.conflicts,
+            bytes_scanned: report.bytes_scanned,
+            rescued: &report.rescued,
+            dropped: &report.dropped,
+            dead_letters: report.dead_letters,
+            warnings: &report.warnings,
+            error: failure.as_ref().map(Error::to_string),
+        }
+    }
+}
+
+pub fn print(
+    context: &Context,
+    output: &Output,
+    request: &Request<'_>,
+    result: Result<(Stamp, Vec<Outcome>)>,
+    mut warnings: Vec<String>,
+) -> Result<Exit> {
+    if let Some(at) =
+        request.at.filter(|at| *at > Time::now() && !request.verifies && result.is_ok())
+    {
+        warnings.push(format!(
+            "--at is in the future: changes from before {at} UTC will count as older than this copy"
+        ));
+    }
+    warnings.iter().for_each(|warning| output::note("warning", warning));
+    let (stamp, outcomes) = result?;
+    let table_warnings =
+        outcomes.iter().flat_map(|outcome| summary::table_warnings(&outcome.report));
+    table_warnings.for_each(|warning| output::note("warning", warning));
+
+    let failure = outcomes.iter().find_map(|outcome| outcome.failure.clone());
+    let in_place = outcomes.iter().flat_map(|outcome| outcome.statements.iter().cloned());
+    let statements = context.take_statements().into_iter().chain(in_place).unique().collect_vec();
+    let summary = Summary {
+        tally: outcomes.iter().fold(Tally::default(), |sum, outcome| sum + outcome.tally),
+        stamp: Some(stamp.time).filter(|time| *time < Time::MAX),
+        tables: outcomes.iter().map(TableSummary::from).collect(),
+        warnings: &warnings,
+        dry_run: context.is_dry_run(),
+        statements: &statements,
+        error: failure.as_ref().map(Error::to_string),
+    };
+    let is_unsound = outcomes.iter().any(|outcome| !outcome.findings.is_empty());
+    let differs = request.verifies && (is_unsound || summary.tally.differences() > 0);
+    let opening = match summary.stamp {
+        Some(stamp) => format!("Compared with {} as of {stamp} UTC.", request.source),
+        None => format!("Compared with {}.", request.source),
+    };
+    let closing = request.verifies.then_some(match differs {
+        true if summary.tally.differences() > 0 => {
+            "The table differs from the copy; `dynaberg snapshot` repairs it."
+        }
+        true => "The table holds the copy's values, but is not sound.",
+        false if summary.tally.later > 0 => {
+            "The table matches the copy, but for its later changes."
+        }
+        false => "The table matches the copy.",
+    });
+    let lines = [opening]
+        .into_iter()
+        .chain(outcomes.iter().flat_map(lines))
+        .chain(closing.map(str::to_owned));
+    output.report(&summary, summary::with_statements(context, &statements, lines))?;
+    Ok(match failure {
+        Some(error) => Exit::Failed(error),
+        None if differs => Exit::Differences,
+        None if outcomes.iter().any(|outcome| outcome.report.dead_letters > 0) => {
+            Exit::RecordsSetAside
+        }
+        None => Exit::Done,
+    })
+}
+
+fn lines(Outcome { tally, findings, report, failure, .. }: &Outcome) -> Vec<String> {
+    let counts = [
+        (tally.new, "new"),
+        (tally.changed, "changed"),
+        (tally.deleted, "deleted"),
+        (tally.identical, "identical"),
+    ];
+    let counts = counts.map(|(count, word)| format!("{} {word}", HumanCount(count))).join(", ");
+    let detail = |count: u64, one: &str, many: &str, rest: &str| {
+        (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
+    };
+    let details = [
+        (!report.columns_added.is_empty())
+            .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
+        detail(
+            tally.later,
+            "key differs",
+            "keys differ",
+            "but changed in the table after that time, which stands",
+        ),
+        detail(
+            tally.kept,
+            "key",
+            "keys",
+            "not in the copy kept, as --no-deletes, on_delete or on_ttl asks",
+        ),
+        detail(report.unmatched, "item", "items", "did not match this target"),
+        detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
+        detail(report.dropped.values, "value", "values", "dropped, as schema = \"fixed\" asks"),
+        failure.as_ref().map(|error| format!("  not all of it was written; run it again: {error}")),
+    ];
+    let finding = |finding: &Finding| {
+        let flaw = match finding.flaw {
+            Flaw::NullKey => "a NULL part",
+            Flaw::SeveralRows => "more than one row",
+            Flaw::SeveralActive => "more than one active version",
+            Flaw::Overlap => "versions that overlap",
+            Flaw::WrongFlag => "an active flag that contradicts _cdc_end",
+        };
+        format!(
+            "  audit: {} {flaw}, such as {}",
+            counted(finding.keys, "key has", "keys have"),
+            finding.example
+        )
+    };
+    let first = format!("{}: {counts}", summary::heading(report));
+    [first]
+        .into_iter()
+        .chain(details.into_iter().flatten())
+        .chain(findings.iter().map(finding))
+        .collect()
+}

@@ -1,0 +1,22 @@
+//! `dynaberg verify`: compares a table with a full copy and audits it, changing nothing.
+
+use super::Outcome;
+use super::output::Output;
+use super::snapshot::{CopyArguments, Purpose, compare};
+use crate::error::Result;
+use crate::pipeline::Context;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dynaberg verify dynamodb://Orders --table shop.orders --changes differences.csv
+  dynaberg verify s3://exports/AWSDynamoDB/01715685260608-c488b4e1 --table shop.orders
+
+Exit codes: 0 the table matches, 1 it differs or is unsound. `dynaberg snapshot` is the repair.")]
+pub struct Arguments {
+    #[command(flatten)]
+    copy: CopyArguments,
+}
+
+pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
+    compare(arguments.copy, Purpose::Verify, context, output).await
+}

@@ -1,0 +1,90 @@
+//! Whether a table is sound in itself, by the dates and flags that its users query. No I/O.
+
+use std::collections::BTreeMap;
+
+use super::digest::{KeyHash, Shards};
+use super::index::{Index, RowNumber};
+use crate::change::Time;
+use crate::change::verdict::Flaw;
+use crate::config::Conventions;
+
+/// A version's audit columns.
+#[derive(Debug, Clone, Copy)]
+pub struct Dates {
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+    pub active: Option<bool>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Span {
+    key: KeyHash,
+    from: i64,
+    /// The first instant that it does not cover.
+    until: i64,
+    row: RowNumber,
+}
+
+#[derive(Default)]
+pub struct Audit {
+    spans: Shards<Vec<Span>>,
+    /// By row: whether it is active, and whether that contradicts `_cdc_end`.
+    states: Vec<(bool, bool)>,
+    /// How many keys have each flaw, and a row of one of them.
+    found: BTreeMap<Flaw, (u64, RowNumber)>,
+}
+
+impl Audit {
+    pub fn note(&mut self, flaw: Flaw, row: RowNumber) {
+        self.found.entry(flaw).or_insert((0, row)).0 += 1;
+    }
+
+    pub fn add_version(
+        &mut self,
+        conventions: &Conventions,
+        key: KeyHash,
+        row: RowNumber,
+        dates: Dates,
+        is_current: bool,
+    ) {
+        let is_open = dates.to.is_none_or(|to| to >= conventions.open_end.unwrap_or(Time::MAX));
+        let is_active = dates.active.unwrap_or(is_open);
+        let from = dates.from.unwrap_or(Time::EPOCH).micros();
+        let until = match dates.to {
+            Some(to) => to.micros() + conventions.gap_micros(),
+            None if is_active => i64::MAX,
+            None => from,
+        };
+        self.states.resize(row as usize, (false, false));
+        self.states.push((is_active, is_active != is_current));
+        self.spans.of_mut(key).push(Span { key, from, until, row });
+    }
+
+    /// Each flaw with how many keys have it, by a row of one of them.
+    pub fn finish(mut self, index: &Index) -> Vec<(RowNumber, (Flaw, u64))> {
+        for rows in index.keys().filter(|rows| !index.is_history && rows.len() > 1) {
+            self.note(Flaw::SeveralRows, rows[0].row);
+        }
+        for mut shard in std::mem::take(&mut self.spans.0) {
+            shard.sort_unstable();
+            for spans in shard.chunk_by(|a, b| a.key == b.key) {
+                let states = || spans.iter().map(|span| self.states[span.row as usize]);
+                let flaws = [
+                    (Flaw::SeveralActive, states().filter(|(is_active, _)| *is_active).count() > 1),
+                    (Flaw::WrongFlag, states().any(|(_, is_wrong)| is_wrong)),
+                    (Flaw::Overlap, overlap(spans)),
+                ];
+                for (flaw, _) in flaws.into_iter().filter(|(_, is_found)| *is_found) {
+                    self.note(flaw, spans[0].row);
+                }
+            }
+        }
+        self.found.into_iter().map(|(flaw, (keys, row))| (row, (flaw, keys))).collect()
+    }
+}
+
+/// Among spans sorted by their start, if any two overlap then two neighbours do.
+fn overlap(spans: &[Span]) -> bool {
+    let covering = spans.iter().filter(|span| span.from < span.until);
+    covering.clone().zip(covering.skip(1)).any(|(earlier, later)| later.from < earlier.until)
+}

@@ -1,0 +1,84 @@
+//! Finds a target's key among the attributes of an item. No I/O.
+
+use itertools::Itertools;
+
+use super::job::Job;
+use crate::change::{Change, Item, Text};
+use crate::error::{Error, Result};
+use crate::schema::{Shape, Table};
+
+pub struct KeyFinder {
+    shape: Shape,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    column: String,
+    /// As the settings or the table spell it.
+    wanted: Text,
+    /// As the copy last spelled it.
+    found: Text,
+}
+
+impl KeyFinder {
+    pub fn new(job: &Job<'_>, table: Option<&Table>) -> Result<Self> {
+        let attributes = match (&job.target.key, table) {
+            (Some(key), _) => key.clone(),
+            (None, Some(table)) => (table.format.key.iter())
+                .filter(|column| job.source_column().as_ref() != Some(column))
+                .map(|column| job.attribute_of(column))
+                .collect(),
+            (None, None) => return Err(super::no_key(&job.name)),
+        };
+        let part = |name: String| Part {
+            column: job.shape.column_name(&name),
+            wanted: (&name).into(),
+            found: name.into(),
+        };
+        Ok(Self { shape: job.shape.clone(), parts: attributes.into_iter().map(part).collect() })
+    }
+
+    /// The parts that the item has, whatever the case or punctuation of their names.
+    pub fn find(&mut self, item: &Item) -> Item {
+        let find = |part: &mut Part| {
+            if let Some(value) = item.get(&part.wanted) {
+                return Some((part.wanted.clone(), value.clone()));
+            }
+            if item.get(&part.found).is_none() {
+                part.found = item
+                    .iter()
+                    .find(|(name, _)| self.shape.column_name(name) == part.column)?
+                    .0
+                    .clone();
+            }
+            Some((part.found.clone(), item.get(&part.found)?.clone()))
+        };
+        self.parts.iter_mut().filter_map(find).collect()
+    }
+
+    /// Refuses a change that lacks a part. Items that the target does not take need none.
+    pub fn check(&self, change: &Change) -> Result<()> {
+        let present =
+            || change.key.iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name);
+        let has = |part: &&Part| {
+            present().any(|name| *name == part.wanted || *name == part.found)
+                || present().any(|name| self.shape.column_name(name) == part.column)
+        };
+        let Some(lacking) = self.parts.iter().find(|part| !has(part)) else {
+            return Ok(());
+        };
+        let names = change
+            .new
+            .iter()
+            .flat_map(Item::iter)
+            .map(|(name, _)| name.escape_debug())
+            .take(20)
+            .join(", ");
+        Err(Error::input(format!(
+            "its key {} is NULL or missing; it has the attributes: {names}",
+            lacking.wanted
+        ))
+        .at(&change.record)
+        .next("give every row a key, or check --key against the copy's names"))
+    }
+}
