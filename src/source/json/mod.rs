@@ -5,5 +5,5 @@ mod item;
 mod stream;
 
 pub use cursor::{Cursor, scalar_text};
-pub use item::{Fault, ItemReader, MAX_NESTING, parse_item};
+pub use item::{ItemReader, MAX_NESTING, parse_item};
 pub use stream::{JsonStream, MAX_VALUE_BYTES};
