@@ -55,6 +55,10 @@ impl Change {
         new: Option<&Item>,
         old: Option<&Item>,
     ) -> Position {
+        Position::hashed(time, &Self::content_hash(key, new, old))
+    }
+
+    pub fn content_hash(key: &Item, new: Option<&Item>, old: Option<&Item>) -> String {
         let mut content = Vec::new();
         for image in [Some(key), new, old] {
             if let Some(image) = image {
@@ -62,7 +66,7 @@ impl Change {
             }
             content.push(b'\n');
         }
-        Position::hashed(time, &short_hash(&content, 16))
+        short_hash(&content, 16)
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::Time;
+use super::{Number, Time};
 
-const HASHED: &str = "|1|h:";
+/// Begins a last part that is a hash of the change's content.
+const HASHED: &str = "|h:";
 const BACKDATED: &str = "|1|e:";
 
 /// `<time>|<class>|<tie-break>`, in ASCII without `;`, which sorts the same in Rust and in SQL.
@@ -20,7 +21,7 @@ impl Position {
     /// The start and end of such a version that covers no instant: below any other of that time.
     pub const ADOPTED_EMPTY: [&str; 2] = ["|-|0", "|-|1"];
 
-    /// A stream record or a log row. `None` unless `sequence` is a whole number of at most 999 digits.
+    /// A stream record. `None` unless `sequence` is a whole number of at most 999 digits.
     pub fn sequenced(time: Time, sequence: &str) -> Option<Self> {
         let digits = sequence.trim_start_matches('0');
         let is_number = !sequence.is_empty()
@@ -30,7 +31,26 @@ impl Position {
     }
 
     pub(super) fn hashed(time: Time, hash: &str) -> Self {
-        Self(format!("{time}{HASHED}{hash}"))
+        Self(format!("{time}|1{HASHED}{hash}"))
+    }
+
+    /// A row of a plain log. Rows may share a sequence number, so `rank` and then a
+    /// `Change::content_hash` keep them apart. `None` as for [`Position::sequenced`].
+    pub fn logged(time: Time, sequence: &Number, rank: u32, hash: &str) -> Option<Self> {
+        let digits = rank.checked_ilog10().unwrap_or(0) + 1;
+        let start = Self::sequenced(time, sequence.as_str())?;
+        Some(Self(format!("{start}|{digits:x}:{rank}{HASHED}{hash}")))
+    }
+
+    /// Whether the text is that of a [`Position::logged`].
+    pub fn is_logged(text: &str) -> bool {
+        text.split_once(HASHED).is_some_and(|(place, _)| place.matches('|').count() == 3)
+    }
+
+    /// Whether these are two changes that only their content tells apart.
+    pub fn are_rivals(a: &str, b: &str) -> bool {
+        (a.split_once(HASHED).zip(b.split_once(HASHED)))
+            .is_some_and(|(a, b)| a.0 == b.0 && a.1 != b.1)
     }
 
     /// A row of a snapshot or an export. Streams round their times down to the second, so a copy
@@ -83,9 +103,10 @@ impl Position {
         Self::time_of(&self.0).unwrap_or(Time::EPOCH)
     }
 
-    /// Whether the tie-break is a hash of the change's content.
-    pub fn is_hashed(&self) -> bool {
-        self.0[Time::WIDTH..].starts_with(HASHED)
+    /// This position for other content, if it ends in a hash of that.
+    pub fn rehashed(&self, hash: impl FnOnce() -> String) -> Option<Self> {
+        let (place, _) = self.0.split_once(HASHED)?;
+        Some(Self(format!("{place}{HASHED}{}", hash())))
     }
 
     pub fn as_str(&self) -> &str {
@@ -131,5 +152,7 @@ mod tests {
         let position = Position::sequenced(Time::EPOCH, "00111").unwrap();
         assert_eq!(position.as_str(), "1970-01-01 00:00:00.000000|1|003:111");
         assert_eq!(Position::sequenced(Time::EPOCH, "1a"), None);
+        let logged = Position::logged(Time::EPOCH, &111.into(), 10, "ab").unwrap();
+        assert_eq!(logged.as_str(), "1970-01-01 00:00:00.000000|1|003:111|2:10|h:ab");
     }
 }

@@ -94,6 +94,9 @@ pub struct Target {
     pub history: Option<Conventions>,
     /// The attribute that dates and orders changes, instead of the record's time.
     pub effective_time: Option<String>,
+    /// A plain log's time column, where this target keeps it only as its versions' dates.
+    #[serde(skip)]
+    pub omitted: Option<String>,
 }
 
 impl Target {

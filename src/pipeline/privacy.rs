@@ -73,18 +73,14 @@ impl Privacy {
         }
         self.note_hashed(&mut change.record);
         // A plain hash over the whole content would let a short hidden value be guessed.
-        if change.position.is_hashed() {
-            change.position = Change::content_position(
-                change.position.time(),
-                &change.key,
-                change.new.as_ref(),
-                change.old.as_ref(),
-            );
+        let hash = || Change::content_hash(&change.key, change.new.as_ref(), change.old.as_ref());
+        if let Some(position) = change.position.rehashed(hash) {
+            change.position = position;
         }
         Ok(())
     }
 
-    fn conceal_item(&self, item: &mut Item, record: &Record) {
+    pub fn conceal_item(&self, item: &mut Item, record: &Record) {
         for path in &self.exclude {
             visit(item, path, &|_| None);
         }

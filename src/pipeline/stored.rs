@@ -30,6 +30,20 @@ pub async fn current(
     prepared: &Prepared,
     changes: &[&Change],
 ) -> Result<Vec<Option<Stored>>> {
+    let selection = Selection { versions: Versions::Current, ..Selection::default() };
+    let as_item = |batch: &RecordBatch, row| row_as_item(&prepared.table, batch, row);
+    let found = by_key(context, prepared, changes, selection, as_item).await?;
+    Ok(found.into_iter().map(|mut rows| rows.pop()).collect())
+}
+
+/// For each of these changes, what `convert` makes of the selected rows that have its key.
+pub async fn by_key<T: Clone>(
+    context: &Context,
+    prepared: &Prepared,
+    changes: &[&Change],
+    selection: Selection,
+    convert: impl Fn(&RecordBatch, usize) -> Result<T>,
+) -> Result<Vec<Vec<T>>> {
     let table = &prepared.table;
     let mut keys = KeyBuilder::new(table, &prepared.shape);
     let fitting = (0..changes.len())
@@ -39,31 +53,27 @@ pub async fn current(
     let wanted = comparable_rows(keys.columns())?;
     let distinct: UInt64Array =
         (0..keys.num_rows()).unique_by(|row| wanted.row(*row)).map(|row| row as u64).collect();
-    let mut stored = vec![None; changes.len()];
+    let mut stored = vec![Vec::new(); changes.len()];
     if distinct.is_empty() {
         return Ok(stored);
     }
-    let selection = Selection {
-        versions: Versions::Current,
-        keys: Some(take_record_batch(&keys, &distinct)?),
-        ..Selection::default()
-    };
+    let selection = Selection { keys: Some(take_record_batch(&keys, &distinct)?), ..selection };
     let batches: Vec<RecordBatch> = retry(|| async {
         context.engine.read(table, selection.clone()).await?.try_collect().await
     })
     .await?;
-    let mut found = HashMap::new();
+    let mut found = HashMap::<_, Vec<T>>::new();
     for batch in &batches {
         let key_columns = table
             .key_columns()
             .filter_map(|column| batch.column_by_name(&column.name).cloned())
             .collect_vec();
         for (row, key) in comparable_rows(&key_columns)?.iter().enumerate() {
-            found.insert(key.as_ref().to_vec(), row_as_item(table, batch, row)?);
+            found.entry(key.as_ref().to_vec()).or_default().push(convert(batch, row)?);
         }
     }
     for (at, key) in fitting.into_iter().zip(wanted.iter()) {
-        stored[at] = found.get(key.as_ref()).cloned();
+        stored[at] = found.get(key.as_ref()).cloned().unwrap_or_default();
     }
     Ok(stored)
 }
