@@ -1,27 +1,39 @@
 //! `dynaberg replay`: applies recorded changes.
 
 use super::output::{Output, with_progress};
+use super::row_args::{LogArgs, RowArgs};
 use super::{Outcome, summary};
 use crate::error::Result;
+use crate::pipeline::plain::{self, PlainLog};
 use crate::pipeline::{Context, replay};
 use crate::source::{self, Input, Progress};
 
 #[derive(clap::Args)]
+#[command(mut_group("RowArgs", |group| group.requires("time_column")))]
 #[command(after_help = "Examples:
   dynaberg replay events/employees --mode scd2
-  dynaberg replay s3://logs/orders/ --engine athena --warehouse s3://lake/warehouse --table shop.orders")]
+  dynaberg replay s3://logs/orders/ --engine athena --warehouse s3://lake/warehouse --table shop.orders
+  dynaberg replay changes.csv --mode scd2 --key id --time-column changed_at --op-column op")]
 pub struct Arguments {
     /// Files, folders or s3:// prefixes, plain or gzip; - is standard input
     #[arg(required = true, value_name = "PATH")]
     inputs: Vec<Input>,
+    #[command(flatten)]
+    log: LogArgs,
+    #[command(flatten)]
+    rows: RowArgs,
 }
 
 pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
     let progress = Progress::default();
-    let entries = source::recorded(&context.store, &arguments.inputs, &progress).await?;
-    let (report, result) =
-        with_progress(&progress, replay::replay(context, entries, input_name(&arguments.inputs)))
-            .await;
+    let (inputs, name) = (&arguments.inputs[..], input_name(&arguments.inputs));
+    let (report, result) = if let Some(layout) = arguments.log.layout() {
+        let log = PlainLog { inputs, name, options: arguments.rows.options(), layout };
+        with_progress(&progress, plain::replay(context, log, &progress)).await
+    } else {
+        let entries = source::recorded(&context.store, inputs, &progress).await?;
+        with_progress(&progress, replay::replay(context, entries, name)).await
+    };
     summary::print(context, output, &report, &progress.warnings(), result)
 }
 

@@ -1,6 +1,40 @@
 //! The options of commands that read plain rows.
 
-use crate::source::rows::{DateFormat, DecimalMark, RowOptions, Spelling};
+use crate::source::rows::{DateFormat, DecimalMark, LogLayout, RowOptions, Spelling};
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Change logs of plain rows")]
+pub struct LogArgs {
+    /// Read CSV, JSON Lines or Parquet rows, with each change's time in this column
+    #[arg(long, value_name = "NAME")]
+    time_column: Option<String>,
+    /// A number that orders the changes of one time
+    #[arg(long, value_name = "NAME", requires = "time_column")]
+    sequence_column: Option<String>,
+    /// I, U or D, or a usual spelling of them [default: every row is a put]
+    #[arg(long, value_name = "NAME", requires = "time_column")]
+    op_column: Option<String>,
+    /// A key's rows come in the order in which they happened, which settles equal times
+    #[arg(long, requires = "time_column")]
+    in_order: bool,
+    /// Updates hold only the columns that changed, as UO (before) and UN (after) rows
+    #[arg(long, requires = "op_column")]
+    partial: bool,
+}
+
+impl LogArgs {
+    /// `None` if the input is DynamoDB's records.
+    pub fn layout(&self) -> Option<LogLayout> {
+        Some(LogLayout {
+            key: Vec::new(),
+            time: self.time_column.clone()?,
+            sequence: self.sequence_column.clone(),
+            op: self.op_column.clone(),
+            in_order: self.in_order,
+            partial: self.partial,
+        })
+    }
+}
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Delimited files")]

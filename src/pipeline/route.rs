@@ -177,6 +177,9 @@ impl Route {
             change.position = position;
         }
         let dated = self.target.effective_time.as_ref().map(|name| effective_time(&change, name));
+        if let Some((image, name)) = change.new.as_mut().zip(self.target.omitted.as_ref()) {
+            source::rows::remove(image, name);
+        }
         self.privacy.conceal(&mut change)?;
         if let Some(column) = &self.target.source_column {
             let Some(source) = change.record.source_table.as_deref() else {

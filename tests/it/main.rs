@@ -14,5 +14,8 @@ mod maintenance;
 mod no_value_lost;
 mod privacy;
 mod schema;
+mod change_logs;
+mod inputs;
+mod recipes;
 mod suite;
 mod targets;

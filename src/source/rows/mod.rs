@@ -3,6 +3,7 @@
 mod delimited;
 mod file;
 mod json;
+mod log;
 mod names;
 mod parquet;
 mod spelling;
@@ -13,6 +14,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+pub use log::{Log, LogLayout};
+pub use names::{remove, same_name};
 pub use spelling::{DateFormat, DecimalMark, Spelling};
 
 use self::file::RowFile;

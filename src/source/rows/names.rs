@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::change::{Item, Text, Value};
 use crate::error::{Error, Result};
 
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -34,5 +35,22 @@ pub(super) fn respelled<'a>(
     {
         Some(name) => Err(Error::input(format!("two columns are named {name:?}"))),
         None => Ok(names),
+    }
+}
+
+fn named<'a>(item: &'a Item, name: &str) -> Option<(&'a Text, &'a Value)> {
+    item.iter().find(|(candidate, _)| same_name(candidate, name))
+}
+
+pub(super) fn cell<'a>(item: &'a Item, name: &str) -> Option<&'a Value> {
+    item.get(name).or_else(|| named(item, name).map(|(_, value)| value))
+}
+
+/// Takes out the column of this name, in whichever case.
+pub fn remove(item: &mut Item, name: &str) {
+    if item.remove(name).is_none()
+        && let Some(name) = named(item, name).map(|(name, _)| name.clone())
+    {
+        item.remove(&name);
     }
 }

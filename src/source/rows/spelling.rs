@@ -46,6 +46,12 @@ impl Spelling {
                 Value::String(text) => self
                     .plain(&name, text, row.record.untyped)
                     .map(|text| (name, Value::String(text))),
+                Value::Number(number) => {
+                    let mut formats =
+                        self.dates.iter().filter(|format| format.is_for(&name) == Some(true));
+                    let date = formats.find_map(|format| format.to_iso(number.as_str()));
+                    Some((name, date.map_or(Value::Number(number), |date| date.as_str().into())))
+                }
                 typed => Some((name, typed)),
             };
             row.item = std::mem::take(&mut row.item).into_iter().filter_map(plain).collect();
@@ -64,10 +70,7 @@ impl Spelling {
         if self.nulls.iter().any(|null| *null == text) {
             return None;
         }
-        let mut formats = self
-            .dates
-            .iter()
-            .filter(|format| format.column.as_ref().is_none_or(|name| same_name(name, column)));
+        let mut formats = self.dates.iter().filter(|format| format.is_for(column) != Some(false));
         let plain = formats
             .find_map(|format| format.to_iso(text.trim()))
             .or_else(|| self.decimal_mark.filter(|_| untyped)?.to_plain(&text));
@@ -143,6 +146,11 @@ impl DecimalMark {
 }
 
 impl DateFormat {
+    /// `None` if it names no column.
+    fn is_for(&self, column: &str) -> Option<bool> {
+        self.column.as_ref().map(|name| same_name(name, column))
+    }
+
     /// A pattern for a date alone also takes that date followed by an ISO time of day.
     fn to_iso(&self, text: &str) -> Option<String> {
         let mut parsed = Parsed::new();

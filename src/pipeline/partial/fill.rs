@@ -1,0 +1,284 @@
+//! One target's rules for turning a partial update into a whole image. No I/O.
+
+use itertools::Itertools;
+
+use super::past::Past;
+use crate::change::{Change, Item, Number, Op, Position, Record, Time, Value};
+use crate::config::{OnDelete, SchemaPolicy, Target};
+use crate::error::{Error, Result};
+use crate::pipeline::Context;
+use crate::pipeline::filter::{Filter, attribute};
+use crate::pipeline::privacy::Privacy;
+use crate::schema::Shape;
+use crate::source::rows::{self, same_name};
+
+const NO_ROW: &str = "it updates a row that the table does not have; load a snapshot from before the log, and replay the log again";
+const ENTERS: &str = "it may bring a row into this target, which lacks the row's other columns; \
+                      keep a target without match beside it, that hides no more than this one";
+
+pub struct Filler {
+    target: Target,
+    shape: Shape,
+    filter: Filter,
+    privacy: Privacy,
+}
+
+/// A key's past, with an image that hides what the target hides, kept up as the batch goes on.
+pub struct Known(Past);
+
+pub enum Outcome {
+    /// A surprise is an update whose old values are not those that it replaces.
+    Whole {
+        change: Change,
+        is_surprise: bool,
+    },
+    Unfillable {
+        change: Change,
+        reason: &'static str,
+    },
+    Unmatched,
+    /// The table is already past it.
+    Past,
+}
+
+impl Filler {
+    pub fn new(context: &Context, target: &Target) -> Result<Self> {
+        for (setting, value) in
+            [("effective_time", &target.effective_time), ("source_column", &target.source_column)]
+        {
+            if value.is_some() {
+                return Err(Error::usage(format!("{setting} does not work with --partial"))
+                    .next("remove the setting"));
+            }
+        }
+        Ok(Self {
+            target: target.clone(),
+            shape: Shape::new(target, None)?,
+            filter: Filter::new(target),
+            privacy: Privacy::new(target, context.hash_secret.as_deref())?,
+        })
+    }
+
+    /// The columns outside the key that decide whether a row belongs.
+    fn matched_values(&self) -> impl Iterator<Item = &String> {
+        self.target
+            .matches
+            .keys()
+            .filter(|name| !self.target.key.iter().flatten().any(|key| same_name(key, name)))
+    }
+
+    /// Whether an update can bring a row into this target.
+    pub fn matches_on_values(&self) -> bool {
+        self.matched_values().next().is_some()
+    }
+
+    /// `None` if that rests on columns that the change leaves alone.
+    fn takes(&self, change: &Change) -> Option<bool> {
+        match (&change.new, &change.old) {
+            (Some(changed), Some(_)) => self.filter.takes(changed, None),
+            (whole, _) => self.filter.takes(&change.key, whole.as_ref()),
+        }
+    }
+
+    pub fn surely_takes(&self, change: &Change) -> bool {
+        self.takes(change) == Some(true)
+    }
+
+    pub fn concealed(&self, change: &Change) -> Result<Change> {
+        let mut change = change.clone();
+        if let Some((image, name)) = change.new.as_mut().zip(self.target.omitted.as_ref()) {
+            rows::remove(image, name);
+        }
+        self.privacy.conceal(&mut change)?;
+        Ok(change)
+    }
+
+    pub fn known(&self, mut past: Past) -> Known {
+        past.image = past.image.map(|image| self.hiding(self.respelled(image, self), self));
+        Known(past)
+    }
+
+    /// The row as another target had it just before `change`, if that one has all that this one shows.
+    pub fn borrow(&self, lender: &Self, known: &Known, change: &Change) -> Option<Item> {
+        let has = |paths: &[String], path: &String| {
+            paths.iter().any(|other| other.eq_ignore_ascii_case(path))
+        };
+        let is_matched = |path: &String| {
+            self.matched_values()
+                .any(|name| attributes_in(path).any(|hidden| same_name(hidden, name)))
+        };
+        let Target { exclude, hash, rename, .. } = &lender.target;
+        let can_lend = !lender.matches_on_values()
+            && lender.shape.policy != SchemaPolicy::Fixed
+            && exclude.iter().all(|path| has(&self.target.exclude, path))
+            && hash
+                .iter()
+                .all(|path| has(&self.target.hash, path) || has(&self.target.exclude, path))
+            && self.target.hash.iter().all(|path| has(hash, path))
+            && !exclude.iter().chain(hash).any(is_matched);
+        let is_in_step = || {
+            known.0.last.as_deref()
+                < lender.concealed(change).ok().as_ref().map(|change| change.position.as_str())
+        };
+        let mut image = known.0.image.clone().filter(|_| can_lend && is_in_step())?;
+        for (name, column) in rename {
+            image
+                .remove(&column.to_lowercase())
+                .into_iter()
+                .for_each(|value| image.insert(name.into(), value));
+        }
+        Some(self.respelled(image, lender))
+    }
+
+    /// A stored row has its columns' names, and this target's settings name attributes.
+    fn respelled(&self, image: Item, owner: &Self) -> Item {
+        let Target { exclude, hash, matches, rename, .. } = &self.target;
+        let names = exclude
+            .iter()
+            .chain(hash)
+            .flat_map(|path| attributes_in(path))
+            .chain(matches.keys().chain(rename.keys()).map(String::as_str));
+        let spellings = names.map(|name| (owner.shape.column_name(name), name)).collect_vec();
+        if spellings.is_empty() {
+            return image;
+        }
+        let spelling = |stored: &str| {
+            spellings
+                .iter()
+                .rev()
+                .find(|(column, _)| *column == owner.shape.column_name(stored))
+                .map(|(_, name)| *name)
+        };
+        image
+            .into_iter()
+            .map(|(name, value)| (spelling(&name).map_or(name, Into::into), value))
+            .collect()
+    }
+
+    /// `owner` has hashed its values already.
+    fn hiding(&self, mut image: Item, owner: &Self) -> Item {
+        if !self.privacy.is_empty() {
+            self.privacy.conceal_item(
+                &mut image,
+                &Record { hashed: owner.target.hash.clone(), ..Record::default() },
+            );
+        }
+        image
+    }
+
+    /// What `logged` is to this target. `borrow` gives a row that it may bring in from outside.
+    pub fn fill(
+        &self,
+        logged: &Change,
+        known: &Known,
+        borrow: impl FnOnce() -> Option<Item>,
+    ) -> Result<Outcome> {
+        if self.filter.takes(&logged.key, None) == Some(false) {
+            return Ok(Outcome::Unmatched);
+        }
+        let mut change = self.concealed(logged)?;
+        let (takes, is_update) = (self.takes(logged), logged.old.is_some());
+        let removes = logged.op.removes() || takes == Some(false);
+        if self.is_past(&change, &known.0, removes)? {
+            return Ok(Outcome::Past);
+        }
+        let stored = known.0.image.as_ref();
+        if removes {
+            if stored.is_none() && self.matches_on_values() {
+                return Ok(Outcome::Unmatched);
+            }
+            return Ok(Outcome::Whole {
+                change: Change { op: Op::Remove, new: None, old: None, ..change },
+                is_surprise: false,
+            });
+        }
+        if !is_update {
+            return Ok(Outcome::Whole { change, is_surprise: false });
+        }
+
+        let changed = logged.new.clone().unwrap_or_default();
+        let base = match stored {
+            Some(stored) => stored.clone(),
+            None if !self.matches_on_values() => {
+                return Ok(Outcome::Unfillable { change, reason: NO_ROW });
+            }
+            None if !self.matched_values().any(|name| attribute(&changed, name).is_some()) => {
+                return Ok(Outcome::Unmatched);
+            }
+            None => match borrow() {
+                Some(row) if self.filter.takes(&changed, Some(&row)) != Some(true) => {
+                    return Ok(Outcome::Unmatched);
+                }
+                // The lender has hashed all that this target hashes.
+                Some(row) => self.hiding(row, self),
+                None => return Ok(Outcome::Unfillable { change, reason: ENTERS }),
+            },
+        };
+        // An old image would claim to prove what changed, and a partial one cannot.
+        let replaced = change.old.take().unwrap_or_default();
+        let (image, is_surprise) =
+            self.overlay(base, change.new.take().unwrap_or_default(), &replaced);
+        Ok(Outcome::Whole { change: Change { new: Some(image), ..change }, is_surprise })
+    }
+
+    /// Refuses a change that is behind the table and yet cannot have been applied.
+    fn is_past(&self, change: &Change, past: &Past, removes: bool) -> Result<bool> {
+        let (position, Some(last)) = (change.position.as_str(), past.last.as_deref()) else {
+            return Ok(false);
+        };
+        let refusal = |cause: &str| Error::input(cause).at(&change.record);
+        if Position::are_rivals(position, last) {
+            return Err(refusal("the table has another change of this key at the same time and in the same place")
+                .next("replay this log together with the one before it, or pass a --sequence-column that tells them apart"));
+        }
+        let leaves_no_trace = removes && self.target.on_delete == OnDelete::Ignore;
+        let is_whole_row = !removes && change.old.is_none();
+        if position < last
+            && !leaves_no_trace
+            && past.trail.as_ref().is_some_and(|trail| trail.lacks(position, is_whole_row))
+        {
+            return Err(refusal("the log is out of order: the table has a later change of this key, and never had this one")
+                .next("partial logs build on each other: replay them oldest first into a new table, or repair this one with `dynaberg snapshot`"));
+        }
+        Ok(position <= last)
+    }
+
+    /// `changed` laid over `base`, and whether `base` had other values than `replaced`.
+    fn overlay(&self, base: Item, changed: Item, replaced: &Item) -> (Item, bool) {
+        let column = |name: &str| self.shape.column_name(name);
+        let touched = changed.iter().map(|(name, _)| column(name)).collect_vec();
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            base.into_iter().partition(|(name, _)| touched.contains(&column(name)));
+        let was = |name: &str, value: &Value| {
+            gone.iter().any(|(stored, was)| column(stored) == column(name) && is_same(was, value))
+        };
+        let is_surprise = replaced.iter().any(|(name, value)| !was(name, value));
+        (
+            kept.into_iter()
+                .chain(changed.into_iter().filter(|(_, value)| !value.is_null()))
+                .collect(),
+            is_surprise,
+        )
+    }
+
+    pub fn remember(&self, change: &Change, known: &mut Known) {
+        if self.shape.removal(change.op) != Some(OnDelete::Ignore) {
+            known.0.image = change.new.clone();
+        }
+    }
+}
+
+/// The attributes that a path of `exclude` or `hash` may begin with, since a dot may be part of a name.
+pub fn attributes_in(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
+}
+
+/// A column gives back `12.50` as `12.5`, and a time in its own spelling. Nested values are not compared.
+fn is_same(stored: &Value, logged: &Value) -> bool {
+    let (a, b) = (stored.to_text(), logged.to_text());
+    matches!(logged, Value::Map(_) | Value::List(_))
+        || a == b
+        || (matches!(stored, Value::Bool(_)) && a.eq_ignore_ascii_case(&b))
+        || Number::parse(&a).is_some_and(|a| Some(a) == Number::parse(&b))
+        || Time::parse(&a).is_some_and(|a| Some(a) == Time::parse(&b))
+}

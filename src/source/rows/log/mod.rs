@@ -1,0 +1,200 @@
+//! A change log of plain rows, as changes.
+
+mod cells;
+mod order;
+
+use itertools::Itertools;
+
+use self::cells::{Fault, Operation};
+use self::order::{Moment, Order};
+use super::names::{cell, remove, same_name};
+use super::{Row, RowSource};
+use crate::change::{Change, Entry, Item, Op, Position, Record, Rejected, Value};
+use crate::error::{Error, Result};
+use crate::source::Progress;
+
+/// What the columns of a log mean.
+#[derive(Debug, Clone, Default)]
+pub struct LogLayout {
+    pub key: Vec<String>,
+    pub time: String,
+    pub sequence: Option<String>,
+    pub op: Option<String>,
+    /// The rows of a key come in the order in which they happened.
+    pub in_order: bool,
+    /// An update holds only the columns that changed. Its change then has an old image, the values
+    /// known to have been replaced, and a new one with NULL for each column that was cleared.
+    pub partial: bool,
+}
+
+/// Blocks, as its rows do.
+pub struct Log {
+    rows: RowSource,
+    layout: LogLayout,
+    order: Order,
+    progress: Progress,
+}
+
+/// A row and what it does.
+struct Logged {
+    operation: Operation,
+    row: Row,
+}
+
+impl Log {
+    pub fn new(rows: RowSource, layout: LogLayout, progress: &Progress) -> Self {
+        let order = Order::new(layout.in_order || layout.partial, progress);
+        Self { rows, layout, order, progress: progress.clone() }
+    }
+
+    fn next_entry(&mut self) -> Result<Option<Entry>> {
+        loop {
+            let Some(row) = self.rows.next().transpose()? else {
+                return Ok(None);
+            };
+            let operation = match self.operation(&row) {
+                Ok(operation) => operation,
+                Err(fault) => return self.refuse(row, fault).map(Some),
+            };
+            let (row, before) = match (operation, self.layout.partial) {
+                (Operation::Before | Operation::ChangedBefore, true) => self.pair(row)?,
+                (Operation::Update, true) => (row, Some(Item::default())),
+                (Operation::After | Operation::ChangedAfter, true) => {
+                    return Err(unpaired(&row.record, "has no UO row just before it"));
+                }
+                (Operation::ChangedBefore | Operation::ChangedAfter, false) => {
+                    return Err(Error::input(
+                        "UO and UN rows may hold only the columns that changed",
+                    )
+                    .at(&row.record)
+                    .next("pass --partial"));
+                }
+                (Operation::Before, false) => continue,
+                _ => (row, None),
+            };
+            return match self.key_and_moment(&row) {
+                Ok((key, moment)) => self
+                    .change(Logged { operation, row }, before, key, moment)
+                    .map(|change| Some(Ok(change))),
+                Err(fault) => self.refuse(row, fault).map(Some),
+            };
+        }
+    }
+
+    fn operation(&self, row: &Row) -> Result<Operation, Fault> {
+        self.layout.op.as_ref().map_or(Ok(Operation::Update), |name| {
+            cells::operation(name, required(&row.item, name)?)
+        })
+    }
+
+    /// The UN row that follows, completed from this UO row, and the values that it replaces.
+    fn pair(&mut self, before: Row) -> Result<(Row, Option<Item>)> {
+        let after = self.rows.next().transpose()?;
+        let mut after = after
+            .filter(|row| {
+                matches!(self.operation(row), Ok(Operation::After | Operation::ChangedAfter))
+            })
+            .ok_or_else(|| unpaired(&before.record, "has no UN row just after it"))?;
+        let mut replaced = Item::default();
+        for (name, value) in before.item {
+            let is_key = self.layout.key.iter().any(|key| same_name(key, &name));
+            let is_about_the_change =
+                [Some(&self.layout.time), self.layout.sequence.as_ref(), self.layout.op.as_ref()]
+                    .into_iter()
+                    .flatten()
+                    .any(|column| same_name(column, &name));
+            match cell(&after.item, &name) {
+                Some(new) if is_key && *new != value => {
+                    return Err(Error::input(format!("its key column {name:?} differs from that of the UO row before it"))
+                        .at(&after.record)
+                        .next("keep each pair together, and log a change of key as a delete and an insert"));
+                }
+                None if is_key || is_about_the_change => after.item.insert(name, value),
+                Some(_) if is_key || is_about_the_change => {}
+                new => {
+                    if new.is_none() {
+                        after.item.insert(name.clone(), Value::Null);
+                    }
+                    replaced.insert(name, value);
+                }
+            }
+        }
+        Ok((after, Some(replaced)))
+    }
+
+    fn key_and_moment(&self, row: &Row) -> Result<(Item, Moment), Fault> {
+        let LogLayout { key, time, sequence, .. } = &self.layout;
+        let key =
+            key.iter().map(|name| Ok((name, required(&row.item, name)?.clone()))).try_collect()?;
+        let time = cells::time(time, required(&row.item, time)?, &self.progress)?;
+        let sequence = sequence
+            .as_ref()
+            .map(|name| cells::sequence(name, required(&row.item, name)?))
+            .transpose()?;
+        Ok((key, Moment { time, sequence: sequence.unwrap_or_else(|| 0.into()) }))
+    }
+
+    fn change(
+        &mut self,
+        logged: Logged,
+        old: Option<Item>,
+        key: Item,
+        moment: Moment,
+    ) -> Result<Change> {
+        let Logged { operation, row: Row { item: mut image, record } } = logged;
+        for name in self.layout.sequence.iter().chain(&self.layout.op) {
+            remove(&mut image, name);
+        }
+        // JSON rows may spell a name in several ways, and a key has one spelling.
+        for (name, value) in key.iter() {
+            if image.get(name).is_none() {
+                remove(&mut image, name);
+                image.insert(name.clone(), value.clone());
+            }
+        }
+        // An insert is not taken at its word, since logs that overlap repeat it as an update.
+        let (op, new) = if operation == Operation::Delete {
+            (Op::Remove, None)
+        } else {
+            (Op::Modify, Some(image))
+        };
+        let content = Change::content_hash(&key, new.as_ref(), old.as_ref());
+        let rank = self.order.rank(&key, &moment, operation, &content, &record)?;
+        let position = Position::logged(moment.time, &moment.sequence, rank, &content)
+            .ok_or_else(|| Error::input("its sequence number is out of range").at(&record))?;
+        Ok(Change { op, key, position, new, old, record })
+    }
+
+    /// Later rows of a partial log build on this one, so there nothing can be set aside.
+    fn refuse(&self, row: Row, fault: Fault) -> Result<Entry> {
+        let Row { item, mut record } = row;
+        match fault {
+            Fault::Ambiguous(error) => Err(error.at(record)),
+            Fault::Bad(reason) if self.layout.partial => Err(Error::input(reason)
+                .at(record)
+                .next("mend the row, and replay the whole log again")),
+            Fault::Bad(reason) => {
+                record.json = format!(r#"{{"NewImage":{}}}"#, item.to_dynamodb_json()).into();
+                Ok(Err(Rejected { record, reason }))
+            }
+        }
+    }
+}
+
+impl Iterator for Log {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_entry().transpose()
+    }
+}
+
+fn required<'a>(item: &'a Item, name: &str) -> Result<&'a Value, Fault> {
+    cell(item, name).ok_or_else(|| Fault::Bad(format!("its column {name:?} is empty")))
+}
+
+fn unpaired(record: &Record, cause: &str) -> Error {
+    Error::input(format!("this half of an update {cause}"))
+        .at(record)
+        .next("give the log in its own order, and cut it only between pairs")
+}

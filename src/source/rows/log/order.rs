@@ -1,0 +1,112 @@
+//! Orders the changes of one key that have the same time and sequence number.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashMapExt};
+
+use super::cells::Operation;
+use crate::change::{Item, Number, Record, Time};
+use crate::error::{Error, Result};
+use crate::source::Progress;
+
+/// How many changes back a tie is still noticed, at least. It is ordered the same either way.
+const REMEMBERED_CHANGES: usize = 400_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Moment {
+    pub time: Time,
+    /// Zero in a log that has none.
+    pub sequence: Number,
+}
+
+pub enum Order {
+    /// By the rows' own content, so that any order and any overlap give the same table.
+    Content(Ties),
+    /// As the rows come. Holds each key's last moment and rank, by a hash of the key.
+    Arrival(HashMap<[u64; 2], (Moment, u32)>),
+}
+
+/// Warns of the first tie.
+pub struct Ties {
+    /// A hash of each change's content, by a hash of its key and moment.
+    recent: HashMap<u64, u64>,
+    older: HashMap<u64, u64>,
+    has_warned: bool,
+    progress: Progress,
+}
+
+impl Order {
+    pub fn new(in_order: bool, progress: &Progress) -> Self {
+        if in_order {
+            return Self::Arrival(HashMap::new());
+        }
+        Self::Content(Ties {
+            recent: HashMap::new(),
+            older: HashMap::new(),
+            has_warned: false,
+            progress: progress.clone(),
+        })
+    }
+
+    /// Where this change stands among those of its key and moment.
+    pub fn rank(
+        &mut self,
+        key: &Item,
+        moment: &Moment,
+        operation: Operation,
+        content: &str,
+        record: &Record,
+    ) -> Result<u32> {
+        match self {
+            Self::Content(ties) => {
+                ties.note(hash(0, (key, moment)), hash(0, content), record);
+                // Deletes first: a wrong guess then keeps a dead row, and never loses a live one.
+                Ok(match operation {
+                    Operation::Delete => 0,
+                    Operation::Insert => 1,
+                    _ => 2,
+                })
+            }
+            Self::Arrival(latest) => {
+                let slot = [hash(0, key), hash(1, key)];
+                let rank = match latest.get(&slot) {
+                    Some((last, _)) if last > moment => {
+                        return Err(Error::input("the log is out of order: an earlier row has a later change of this key")
+                            .at(record)
+                            .next("sort it by time and sequence number, and give its files in order, each once"));
+                    }
+                    Some((last, rank)) if last == moment => rank.saturating_add(1),
+                    _ => 0,
+                };
+                latest.insert(slot, (moment.clone(), rank));
+                Ok(rank)
+            }
+        }
+    }
+}
+
+impl Ties {
+    fn note(&mut self, place: u64, content: u64, record: &Record) {
+        if self.has_warned {
+            return;
+        }
+        if self.recent.len() == REMEMBERED_CHANGES {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        let earlier =
+            self.recent.insert(place, content).or_else(|| self.older.get(&place).copied());
+        if earlier.is_some_and(|earlier| earlier != content) {
+            self.has_warned = true;
+            self.progress.warn(format_args!(
+                "{record}: one key has different changes at the same time, here and perhaps further on. \
+                 Deletes are taken to come first, then inserts, then updates, which may not be how it happened; \
+                 pass a --sequence-column that tells them apart, or --in-order to follow the file"
+            ));
+        }
+    }
+}
+
+fn hash(seed: u64, value: impl std::hash::Hash) -> u64 {
+    FixedState::with_seed(seed).hash_one(value)
+}
