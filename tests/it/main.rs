@@ -7,15 +7,14 @@ mod support;
 
 mod adoption;
 mod any_order;
+mod change_logs;
 mod faults;
 mod inputs;
 mod lambda;
 mod maintenance;
 mod no_value_lost;
 mod privacy;
-mod schema;
-mod change_logs;
-mod inputs;
 mod recipes;
+mod schema;
 mod suite;
 mod targets;
