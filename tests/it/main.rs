@@ -9,6 +9,7 @@ mod adoption;
 mod any_order;
 mod change_logs;
 mod faults;
+mod athena;
 mod inputs;
 mod lambda;
 mod maintenance;

@@ -83,8 +83,12 @@ impl Failure {
                 "run it again; if this repeats, find what deletes files under _dynaberg/staging",
             ),
             _ if self.lost_its_stage() => (Unavailable, "its staging table was dropped", AGAIN),
-            _ if self.mentions(WIDTH_CHECK) || self.name() == Some("COLUMN_NOT_FOUND") => {
+            _ if self.mentions(WIDTH_CHECK) => {
                 (Conflict, "the table's columns are no longer those that Glue listed", AGAIN)
+            }
+            // A retry mends this only if the column has just been dropped, so it gets few.
+            _ if self.name() == Some("COLUMN_NOT_FOUND") => {
+                (Unavailable, "a column is gone", "restore the column, or write to a new table")
             }
             // Athena reports these two as commit errors too, but no retry mends them.
             _ if self.error_type == 1402 || self.mentions("TABLE_VERSION") => (
@@ -171,7 +175,7 @@ mod tests {
         use ErrorKind::{Conflict, Failed, Unavailable};
         for (kind, category, error_type, message) in [
             (Conflict, 2, 233, "ICEBERG_COMMIT_ERROR: Failed to commit Iceberg update"),
-            (Conflict, 2, 1006, "COLUMN_NOT_FOUND: line 3:5: Column 'a' cannot be resolved"),
+            (Unavailable, 2, 1006, "COLUMN_NOT_FOUND: line 3:5: Column 'a' cannot be resolved"),
             (Conflict, 2, 1000, "MISMATCHED_COLUMN_ALIASES: has 3 entries but '_cdc_width' has 4"),
             (Unavailable, 2, 206, "Query timeout"),
             (Unavailable, 1, 0, "Query exhausted resources at this scale factor"),

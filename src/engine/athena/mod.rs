@@ -25,7 +25,7 @@ use self::sql::{adopt, ddl, mirror};
 use self::staging::Staging;
 use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written, glue};
 use crate::config::{Location, Mode, Settings, TableName, Warehouse};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::Format;
 use crate::schema::{Column, Table};
 use crate::store::Store;
@@ -99,7 +99,8 @@ impl Athena {
             }
             // Or is making it: its first file comes before its entry in Glue.
             Err(error) if error.to_string().contains("non-empty location") => {
-                Err(Error::conflict(error).next("remove those files, or choose another --table"))
+                Err(Error::new(ErrorKind::Unavailable, error)
+                    .next("remove those files, or choose another --table"))
             }
             result => result,
         }

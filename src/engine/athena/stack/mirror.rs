@@ -17,11 +17,11 @@ fn position(sequence: u32) -> (&'static str, Cell<'static>) {
     (POSITION, text(Position::sequenced(Time::EPOCH, &sequence.to_string()).unwrap()))
 }
 
-fn put(id: &str, sequence: u32) -> Row<'static> {
+pub fn put(id: &str, sequence: u32) -> Row<'static> {
     vec![("id", text(id)), position(sequence)]
 }
 
-fn remove(id: &str, sequence: u32) -> Row<'static> {
+pub fn remove(id: &str, sequence: u32) -> Row<'static> {
     vec![("id", text(id)), position(sequence), (GONE, text("delete"))]
 }
 
@@ -166,17 +166,4 @@ async fn the_statements_for_small_and_large_mirrors_follow_one_rule() {
         assert_eq!(fixture.merge(&changes).await, 1 + 3 + 2 + 6, "{size:?}");
         fixture.assert_holds(&after).await;
     }
-}
-
-#[tokio::test]
-async fn a_staging_table_that_vanishes_is_made_again() {
-    let fixture = Fixture::new(&[("id", "string")], None).await;
-    let stage = Stage::for_changes(&fixture.engine.warehouse, &fixture.table);
-    let changes = batch(&fixture.table.batch_columns(), &[put("a", 1)]);
-    fixture.engine.staging.put(stage.clone(), &changes).await.unwrap();
-    glue::delete_table(&fixture.engine.store.aws, &stage.name).await.unwrap();
-
-    let merge = Write::Merge { table: &fixture.table, batch: &changes };
-    assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
-    assert_eq!(fixture.write(merge).await.rows, 1);
 }

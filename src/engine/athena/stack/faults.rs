@@ -1,0 +1,56 @@
+//! What only the engine's insides can bring about. tests/it/athena.rs has the other faults.
+
+use futures::FutureExt;
+use serde_json::Value;
+
+use super::mirror::put;
+use super::{Fixture, batch};
+use crate::engine::athena::sql::select::{self, Keys};
+use crate::engine::athena::sql::stage::Stage;
+use crate::engine::{Engine, Selection, Write, glue};
+
+#[tokio::test]
+async fn a_staging_table_that_vanishes_is_made_again() {
+    let fixture = Fixture::new(&[("id", "string")], None).await;
+    let stage = Stage::for_changes(&fixture.engine.warehouse, &fixture.table);
+    let changes = batch(&fixture.table.batch_columns(), &[put("a", 1)]);
+    fixture.engine.staging.put(stage.clone(), &changes).await.unwrap();
+    glue::delete_table(&fixture.engine.store.aws, &stage.name).await.unwrap();
+
+    let merge = Write::Merge { table: &fixture.table, batch: &changes };
+    assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
+    assert_eq!(fixture.write(merge).await.rows, 1);
+}
+
+#[tokio::test]
+async fn a_read_by_staged_keys_fails_if_they_are_missing() {
+    let fixture = Fixture::new(&[("id", "string")], None).await;
+    fixture.sql("INSERT INTO $t (id) VALUES ('a')").await;
+    let Fixture { engine, table } = &fixture;
+    let keys = batch(&table.columns[..1], &[put("a", 1)]);
+    let staged =
+        engine.staging.put(Stage::for_keys(&engine.warehouse, table), &keys).await.unwrap();
+    engine.store.delete(&[staged.file()]).await.unwrap();
+
+    let sql =
+        select::rows(table, &Selection::default(), &table.columns, Keys::Staged(&staged), None);
+    let error = engine.client.run(&table.name, &sql).await.unwrap_err();
+    assert!(error.is_retryable() && error.to_string().contains("staged batch was missing"));
+}
+
+#[tokio::test]
+async fn stop_cancels_a_query_whose_caller_was_dropped_before_it_had_an_id() {
+    let Fixture { engine, table } = Fixture::new(&[("id", "string")], None).await;
+    let numbers = "UNNEST(sequence(1, 10000))";
+    let slow = format!("SELECT max(a % b), '{}' FROM {numbers} x (a), {numbers} y (b)", table.name);
+    assert!(engine.client.run(&table.name, &slow).now_or_never().is_none());
+    engine.stop().await;
+
+    let [endpoint, key] =
+        ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID"].map(|name| std::env::var(name).unwrap());
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let reply = agent.get(format!("{endpoint}/_stack/queries?key={key}")).call().unwrap();
+    let queries: Vec<Value> = serde_json::from_reader(reply.into_body().into_reader()).unwrap();
+    let query = queries.iter().find(|query| query["sql"] == slow).unwrap();
+    assert_eq!(query["state"], "CANCELLED");
+}
