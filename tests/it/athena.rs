@@ -103,25 +103,30 @@ mod stack {
     }
 
     #[test]
-    fn three_hundred_columns_are_merged_and_compared() {
-        let item = |last: &str| {
-            let mut item: Value =
-                (1..299).map(|at| (format!("column_{at}"), json!("same"))).collect();
-            (item["id"], item["zulu"]) = (json!(1), json!(last));
-            item
-        };
-        let records = [
-            put(1, item("a")),
-            put(2, item("a")),
-            put(3, item("b")),
-            remove(3, json!({ "id": 2 })),
-        ];
-        for (mode, expected) in
-            [("upsert", &["same|b|NULL"][..]), ("scd2", &["same|a|NULL", "same|b|NULL"])]
+    fn wide_tables_are_merged_in_as_few_statements_as_compile() {
+        // A history has 11 columns of ours, so these are the widest for one and for two statements.
+        for (mode, attributes, merges) in
+            [("scd2", 139, 1), ("scd2", 199, 2), ("scd2", 300, 3), ("upsert", 300, 3)]
         {
+            let item = |last: &str| {
+                let value = |at: usize| [json!("text"), json!(1.5)][at % 2].clone();
+                let mut item: Value =
+                    (2..attributes).map(|at| (format!("column_{at}"), value(at))).collect();
+                (item["id"], item["zulu"]) = (json!(1), json!(last));
+                item
+            };
+            let records = [
+                put(1, item("a")),
+                put(2, item("a")),
+                put(3, item("b")),
+                remove(3, json!({ "id": 2 })),
+            ];
             let lake = Lake::new(Backend::Athena);
             lake.replay(&records, &["--mode", mode]).ok();
-            assert_eq!(lake.lines("column_298 zulu _cdc_rescued", &["--all-versions"]), expected);
+            assert_eq!(queries(&lake, "MERGE").len(), merges);
+            let versions = ["text|a|NULL", "text|b|NULL", "NULL|NULL|NULL"];
+            let expected = if mode == "scd2" { &versions[..] } else { &versions[1..2] };
+            assert_eq!(lake.lines("column_2 zulu _cdc_rescued", &["--all-versions"]), expected);
         }
     }
 

@@ -3,7 +3,7 @@
 //! Athena's `Retryable` flag is false for timeouts and commit conflicts, so the error's name and
 //! type decide as well.
 
-use super::sql::WIDTH_CHECK;
+use super::sql::merge::WIDTH_CHECK;
 use super::sql::stage::WRONG_ROW_COUNT;
 use crate::error::{Error, ErrorKind};
 
@@ -109,6 +109,11 @@ impl Failure {
                 "it would write more than the 100 partitions that Athena allows",
                 "use a table with coarser partitions",
             ),
+            _ if self.name() == Some("COMPILER_ERROR") => (
+                Failed,
+                "the table is too wide for Athena to compile the statement",
+                "use a table of at most 300 columns, or --engine native",
+            ),
             206 | 210 => (Unavailable, "it timed out", "run it again, with a lower --batch-size"),
             0..=8 if self.category == SYSTEM_CATEGORY => (
                 Unavailable,
@@ -189,6 +194,7 @@ mod tests {
             (Failed, 2, 233, "ICEBERG_COMMIT_ERROR: AccessDeniedException: glue:UpdateTable"),
             (Failed, 1, 1500, "PERMISSION_DENIED: s3://bucket/key"),
             (Failed, 2, 233, "ICEBERG_TOO_MANY_OPEN_PARTITIONS: Exceeded limit of 100"),
+            (Failed, 1, 100, "COMPILER_ERROR: Compiler failed"),
             (Failed, 2, 1002, "TYPE_MISMATCH: line 1:1: Cannot apply operator"),
         ] {
             assert_eq!(error(category, error_type, message).kind(), kind, "{message}");

@@ -5,6 +5,7 @@ use arrow_array::{Array, RecordBatch};
 use uuid::Uuid;
 
 use super::client::Outcome;
+use super::sql::merge::clauses_per_statement;
 use super::sql::stage::{Stage, Staged};
 use super::sql::{history, mirror};
 use super::{Athena, metadata, split};
@@ -31,7 +32,10 @@ impl Athena {
         let earliest = earliest.unwrap_or(Time::MIN);
         if let Some(conventions) = &table.history {
             let merge = history::merge(table, conventions, staged, earliest);
-            return Ok(Plan { tombstones: None, table: vec![merge] });
+            return Ok(Plan {
+                tombstones: None,
+                table: merge.statements(clauses_per_statement(table)),
+            });
         }
         let has_removals = text(GONE)?.null_count() < batch.num_rows();
         Ok(Plan {

@@ -46,26 +46,6 @@ impl Athena {
         Self { store, warehouse, client: client.into(), staging, sizes: Sizes::default() }
     }
 
-    async fn apply(&self, write: Write<'_>) -> Result<Written> {
-        match write {
-            Write::Merge { table, batch } => self.merge(table, batch).await,
-            Write::Create { name, .. } => self.create(name, write).await,
-            Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
-            Write::Comment { .. }
-            | Write::AdoptVersions { .. }
-            | Write::Sweep { .. }
-            | Write::Compact { .. } => self.run(write).await,
-            Write::Vacuum { name, retention } => self.vacuum(name, retention).await,
-            Write::Drop { name } => {
-                if glue::iceberg_table(&self.store.aws, name).await?.is_some() {
-                    let _ = self.run(write).await?;
-                }
-                self.staging.remove_all(name).await?;
-                Ok(Written::default())
-            }
-        }
-    }
-
     /// Runs the statements that `explain` gives.
     async fn run(&self, write: Write<'_>) -> Result<Written> {
         let changes_rows = matches!(write, Write::AdoptVersions { .. } | Write::Sweep { .. });
@@ -143,8 +123,7 @@ impl Engine for Athena {
             return Ok(None);
         };
         let listed = table.storage_descriptor().map(|storage| storage.columns());
-        let columns =
-            current_columns(listed.unwrap_or_default()).map_err(|error| error.at(name))?;
+        let columns = current_columns(listed.unwrap_or_default())?;
         // Here, so that `explain` knows which statements a merge would run.
         if matches!(Format::recorded_in(&columns), Ok(Some(Format { mode: Mode::Upsert, .. }))) {
             self.sizes.refresh(&self.store, name, &table).await;
@@ -157,7 +136,23 @@ impl Engine for Athena {
     }
 
     async fn write(&self, write: Write<'_>) -> Result<Written> {
-        self.apply(write).await.map_err(|error| error.at(subject(write)))
+        match write {
+            Write::Merge { table, batch } => self.merge(table, batch).await,
+            Write::Create { name, .. } => self.create(name, write).await,
+            Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
+            Write::Comment { .. }
+            | Write::AdoptVersions { .. }
+            | Write::Sweep { .. }
+            | Write::Compact { .. } => self.run(write).await,
+            Write::Vacuum { name, retention } => self.vacuum(name, retention).await,
+            Write::Drop { name } => {
+                if glue::iceberg_table(&self.store.aws, name).await?.is_some() {
+                    let _ = self.run(write).await?;
+                }
+                self.staging.remove_all(name).await?;
+                Ok(Written::default())
+            }
+        }
     }
 
     fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
@@ -185,15 +180,15 @@ impl Engine for Athena {
     }
 
     async fn read(&self, table: &Table, selection: Selection) -> Result<Rows> {
-        self.select(table, selection).await.map_err(|error| error.at(&table.name))
+        self.select(table, selection).await
     }
 
     async fn inspect(&self, table: &Table) -> Result<Inspection> {
-        self.inspection(table).await.map_err(|error| error.at(&table.name))
+        self.inspection(table).await
     }
 
     async fn footprint(&self, name: &TableName) -> Result<Footprint> {
-        self.count_files(name).await.map_err(|error| error.at(name))
+        self.count_files(name).await
     }
 
     async fn stop(&self) {

@@ -51,7 +51,6 @@ impl Athena {
         Ok(pages(self.client.clone(), finished.id)
             .try_filter(|rows| future::ready(!rows.is_empty()))
             .map(move |rows| results::batch(&columns, &rows?))
-            .map_err(move |error| error.at(&name))
             .boxed())
     }
 
@@ -61,8 +60,8 @@ impl Athena {
             self.snapshots(name, Some(wanted)).await?.first().map(|found| found.id)
         else {
             let cause = match wanted {
-                Snapshot::Id(id) => format!("it has no snapshot {id}"),
-                Snapshot::At(time) => format!("it has no snapshot from {time} or before"),
+                Snapshot::Id(id) => format!("{name} has no snapshot {id}"),
+                Snapshot::At(time) => format!("{name} has no snapshot from {time} or before"),
             };
             return Err(Error::usage(cause).next("dynaberg status lists the recent snapshots"));
         };

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
+use super::merge::{Merge, Parts};
 use super::stage::Staged;
 use super::{
-    MAX_ARGUMENTS, alias, dates, image_values, key_aliases, position_bound, quoted, same_key,
-    table_name, update_and_insert, width_check,
+    MAX_ARGUMENTS, alias, dates, key_aliases, position_bound, quoted, same_key, table_name,
 };
 use crate::change::Time;
 use crate::change::versions::{Closure, MAX_REPEATS};
@@ -24,41 +24,28 @@ const STORED_END: u8 = 5;
 const BATCH: u8 = 6;
 
 /// `earliest` is the lowest time among the batch's positions.
-pub fn merge(table: &Table, conventions: &Conventions, staged: &Staged, earliest: Time) -> String {
-    let source = |name: &str| (name.to_owned(), format!("_cdc_source.{name}"));
-    let end = format!("_cdc_source.{END}");
-    let values: Vec<_> = image_values(table)
-        .chain([START, POSITION, END, CLOSED_BY, OPENS, REPEATS].map(source))
-        .chain([
-            (quoted(&conventions.from), dates::time_of(&format!("_cdc_source.{START}"))),
-            (quoted(&conventions.to), dates::to_value(conventions, &end)),
-            (quoted(&conventions.active), format!("{end} IS NULL")),
-        ])
-        .collect();
-    let is_wanted = "NOT _cdc_source._cdc_obsolete";
-    format!(
-        "MERGE INTO {target} AS _cdc_target
-USING (
-  WITH {width_check},
-  {staged},
-  {events},
-  {versions}
-  {differences}
-) AS _cdc_source
-ON {same_key} AND _cdc_target.{START} = _cdc_source.{START}
-  AND {recent}
-WHEN MATCHED AND _cdc_source._cdc_obsolete THEN DELETE
-{update_and_insert}",
-        target = table_name(&table.name),
-        width_check = width_check(table),
-        staged = staged.checked_rows(table),
-        events = events(table, earliest),
-        versions = versions(table),
-        differences = differences(table),
-        same_key = same_key(table, "_cdc_target", "_cdc_source"),
-        recent = is_recent("_cdc_target", earliest),
-        update_and_insert = update_and_insert(&values, is_wanted, is_wanted),
-    )
+pub fn merge(table: &Table, conventions: &Conventions, staged: &Staged, earliest: Time) -> Merge {
+    let source = |name: &str| format!("_cdc_source.{name}");
+    let own = [START, POSITION, END, CLOSED_BY, OPENS, REPEATS];
+    let dates = [
+        (quoted(&conventions.from), dates::time_of(&source(START))),
+        (quoted(&conventions.to), dates::to_value(conventions, &source(END))),
+        (quoted(&conventions.active), format!("{} IS NULL", source(END))),
+    ];
+    let parts = Parts {
+        more_with: vec![events(table, earliest), versions(table)],
+        source: differences(table),
+        on: format!(
+            "{} AND _cdc_target.{START} = _cdc_source.{START}\n  AND {}",
+            same_key(table, "_cdc_target", "_cdc_source"),
+            is_recent("_cdc_target", earliest)
+        ),
+        values: own.into_iter().map(|name| (name.to_owned(), source(name))).chain(dates).collect(),
+        insert_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
+        update_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
+        delete_if: Some("_cdc_source._cdc_obsolete".to_owned()),
+    };
+    Merge::new(table, staged, parts)
 }
 
 /// Whether the batch can touch a version. Being a range on one column, it lets Iceberg skip the

@@ -2,11 +2,9 @@
 
 use itertools::Itertools;
 
+use super::merge::{Merge, Parts, clauses_per_statement};
 use super::stage::Staged;
-use super::{
-    alias, image_values, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
-    update_and_insert, width_check,
-};
+use super::{alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal};
 use crate::change::Time;
 use crate::schema::table::{GONE, POSITION, WRITTEN_AT};
 use crate::schema::{Column, Table};
@@ -64,10 +62,6 @@ pub fn apply(
     };
     let tombstones = table.name.tombstones();
     let (tombstones, rows) = (recent(&tombstones, false), recent(&table.name, true));
-    let is_put = format!("_cdc_source.{GONE} IS NULL");
-    let is_removal = format!("_cdc_source.{GONE} IS NOT NULL");
-    let insert_if = format!("{is_put} AND {}", is_newer_than("_cdc_source._cdc_buried_at"));
-
     let (rivals, replaces) = match size {
         Size::Small => (tombstones, is_newer_than(&format!("_cdc_target.{POSITION}"))),
         Size::Large => (
@@ -75,42 +69,25 @@ pub fn apply(
             is_newer_than("_cdc_source._cdc_stored_at"),
         ),
     };
-    let deletes = format!("{is_removal} AND {replaces}");
-    let mut statements = Vec::new();
-    let mut delete_clause = String::new();
-    match size {
-        _ if !has_removals => {}
-        Size::Small => delete_clause = format!("WHEN MATCHED AND {deletes} THEN DELETE\n"),
-        Size::Large => {
-            let source = format!(
-                "(\n  WITH {}\n  {}\n) AS _cdc_source WHERE {deletes}",
-                staged.rows(),
-                with_rivals(table, "_cdc_staged", &rows)
-            );
-            statements.push(delete(table, alias, &source, "true"));
-        }
-    }
-    let values: Vec<_> = image_values(table)
-        .chain([(POSITION.to_owned(), format!("_cdc_source.{POSITION}"))])
-        .collect();
-    statements.push(format!(
-        "MERGE INTO {target} AS _cdc_target
-USING (
-  WITH {width_check},
-  {staged}
-  {source}
-) AS _cdc_source
-ON {same_key}
-{delete_clause}{update_and_insert}",
-        target = table_name(&table.name),
-        width_check = width_check(table),
-        staged = staged.checked_rows(table),
-        source = with_rivals(table, "_cdc_checked", &rivals),
-        same_key = same_key(table, "_cdc_target", "_cdc_source"),
-        update_and_insert =
-            update_and_insert(&values, &format!("{is_put} AND {replaces}"), &insert_if),
-    ));
-    statements
+    let is_put = format!("_cdc_source.{GONE} IS NULL");
+    let mut delete_if =
+        has_removals.then(|| format!("_cdc_source.{GONE} IS NOT NULL AND {replaces}"));
+    let removals = delete_if.take_if(|_| size == Size::Large).map(|condition| {
+        let (staged, changes) = (staged.rows(), with_rivals(table, "_cdc_staged", &rows));
+        let source = format!("(\n  WITH {staged}\n  {changes}\n) AS _cdc_source WHERE {condition}");
+        delete(table, alias, &source, "true")
+    });
+    let parts = Parts {
+        more_with: Vec::new(),
+        source: with_rivals(table, "_cdc_checked", &rivals),
+        on: same_key(table, "_cdc_target", "_cdc_source"),
+        values: vec![(POSITION.to_owned(), format!("_cdc_source.{POSITION}"))],
+        insert_if: format!("{is_put} AND {}", is_newer_than("_cdc_source._cdc_buried_at")),
+        update_if: format!("{is_put} AND {replaces}"),
+        delete_if,
+    };
+    let merges = Merge::new(table, staged, parts).statements(clauses_per_statement(table));
+    removals.into_iter().chain(merges).collect()
 }
 
 /// Each change with the newest position of its key among the `rivals`, tombstones and rows apart.

@@ -6,6 +6,7 @@ pub mod adopt;
 mod dates;
 pub mod ddl;
 pub mod history;
+pub mod merge;
 pub mod mirror;
 pub mod select;
 pub mod stage;
@@ -16,8 +17,6 @@ use crate::change::{Time, short_hash};
 use crate::config::TableName;
 use crate::schema::{Column, ColumnType, Table};
 
-/// A statement over a table of the wrong width fails with this name in its message.
-pub const WIDTH_CHECK: &str = "_cdc_width";
 /// How many values one `ARRAY[]` or `ROW()` takes, well under Athena's limits of 254 and 127.
 const MAX_ARGUMENTS: usize = 50;
 
@@ -101,35 +100,6 @@ fn same_key(table: &Table, stored: &str, working: &str) -> String {
         .key_columns()
         .map(|key| format!("{stored}.{} = {working}.{}", quoted(&key.name), alias(key)))
         .join(" AND ")
-}
-
-/// A `WITH` entry that nothing reads, but that fails to compile if another writer has added a
-/// column since ours were read. The MERGE would leave old values standing in that column.
-fn width_check(table: &Table) -> String {
-    let names = (1..=table.columns.len()).map(|number| format!("c{number}")).join(", ");
-    let table = table_name(&table.name);
-    format!("_cdc_known AS (SELECT 1 AS _cdc_one FROM {table} AS {WIDTH_CHECK} ({names}))")
-}
-
-/// The last two clauses of a MERGE from `_cdc_source`. `values` pairs columns with expressions.
-///
-/// The key is set too: a column that is not set has to be read from the table.
-fn update_and_insert(values: &[(String, String)], update_if: &str, insert_if: &str) -> String {
-    let assignments = values.iter().map(|(name, value)| format!("{name} = {value}")).join(", ");
-    let names = values.iter().map(|(name, _)| name).join(", ");
-    let values = values.iter().map(|(_, value)| value).join(", ");
-    format!(
-        "WHEN MATCHED AND {update_if} THEN UPDATE SET {assignments}
-WHEN NOT MATCHED AND {insert_if} THEN INSERT ({names})
-  VALUES ({values})"
-    )
-}
-
-/// Each image column, with its value in `_cdc_source`.
-fn image_values(table: &Table) -> impl Iterator<Item = (String, String)> {
-    table
-        .image_columns()
-        .map(|column| (quoted(&column.name), format!("_cdc_source.{}", alias(column))))
 }
 
 #[cfg(test)]

@@ -55,7 +55,9 @@ fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
         let staged = Staged { stage, id: Uuid::nil(), rows: 1 };
         let history = history::merge(&table, &Conventions::default(), &staged, Time::EPOCH);
         let mirror = mirror::apply(&table, &staged, Time::EPOCH, true, Size::Large);
-        for sql in mirror.iter().chain([&history]) {
+        for sql in
+            mirror.into_iter().chain(history.statements(merge::clauses_per_statement(&table)))
+        {
             assert!(sql.len() <= 262_144, "{} bytes with names of {length}", sql.len());
         }
     }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use itertools::{Itertools, iproduct};
 use rand::prelude::*;
 
-use super::{Fixture, Row, text, time};
+use super::{Fixture, Row, batch, text, time};
 use crate::change::versions::{Closure, Event, Step, Version, derive};
 use crate::change::{Position, Time};
 use crate::config::{Conventions, End};
+use crate::engine::athena::sql::history;
+use crate::engine::athena::sql::stage::Stage;
 use crate::engine::{Engine, Selection, Versions, Write};
 use crate::schema::Cell;
 use crate::schema::table::{CLOSED_BY, END, GONE, OPENS, POSITION, REPEATS, START};
@@ -66,11 +68,14 @@ fn version_row<'a>(dates: &'a Conventions, id: i32, version: &Version<'a, Image>
 struct Model<'a> {
     fixture: Fixture,
     versions: BTreeMap<i32, Vec<Version<'a, Image>>>,
+    /// Merges as a wide table would, one clause at a time.
+    in_steps: bool,
 }
 
 impl<'a> Model<'a> {
     async fn new(conventions: Conventions) -> Self {
-        Self { fixture: Fixture::new(&COLUMNS, Some(conventions)).await, versions: BTreeMap::new() }
+        let fixture = Fixture::new(&COLUMNS, Some(conventions)).await;
+        Self { fixture, versions: BTreeMap::new(), in_steps: false }
     }
 
     fn rows(&self) -> BTreeMap<(i32, &'a str), Row<'_>> {
@@ -95,7 +100,28 @@ impl<'a> Model<'a> {
         let keys = before.keys().chain(after.keys()).unique();
         let different = keys.filter(|key| before.get(key) != after.get(key)).count();
         let rows = changes.iter().map(|(id, event)| change_row(*id, event)).collect_vec();
-        (self.fixture.merge(&rows).await, different as u64)
+        let written = if self.in_steps {
+            self.merge_in_steps(&rows).await
+        } else {
+            self.fixture.merge(&rows).await
+        };
+        (written, different as u64)
+    }
+
+    /// Starts over after the second step, as after a crash.
+    async fn merge_in_steps(&self, rows: &[Row<'_>]) -> u64 {
+        let Fixture { engine, table } = &self.fixture;
+        let (stage, changes) =
+            (Stage::for_changes(&engine.warehouse, table), batch(&table.batch_columns(), rows));
+        let staged = engine.staging.put(stage, &changes).await.unwrap();
+        let merge = history::merge(table, table.history.as_ref().unwrap(), &staged, Time::MIN);
+        let steps = merge.statements(1);
+        let mut written = 0;
+        for sql in steps[..2].iter().chain(&steps) {
+            let finished = engine.client.run(&table.name, sql).await.unwrap();
+            written += engine.client.update_count(&finished.id).await.unwrap();
+        }
+        written
     }
 
     async fn check(&self) {
@@ -143,12 +169,13 @@ async fn any_changes_in_any_order_give_the_derived_versions_and_write_only_diffe
         changes
             .extend(repeats.filter(|at| **at != positions[290]).map(|at| (400, put(at, (1, 0)))));
         changes.extend((round == 3).then(|| (400, put(&positions[290], (2, 0)))));
+        model.in_steps = round == 2;
         let (written, different) = model.apply(changes).await;
         assert_eq!(written, different, "round {round}");
     }
     model.check().await;
 
-    let Model { fixture, versions } = &model;
+    let Model { fixture, versions, .. } = &model;
     let all = versions.values().flatten().collect_vec();
     let instant = time("2024-01-01T00:00:00");
     let at = |position| Position::time_of(position).unwrap();

@@ -1,0 +1,87 @@
+//! The frame that a mirror's MERGE and a history's share.
+
+use itertools::Itertools;
+
+use super::stage::Staged;
+use super::{alias, quoted, table_name};
+use crate::schema::Table;
+
+/// A MERGE into a table of the wrong width fails with this name in its message.
+pub const WIDTH_CHECK: &str = "_cdc_width";
+
+/// Conditions and values name the table `_cdc_target`, and the rows of `source` `_cdc_source`.
+pub(super) struct Parts {
+    /// A query over `_cdc_checked`, after `more_with`'s entries if there are any.
+    pub source: String,
+    pub more_with: Vec<String>,
+    pub on: String,
+    /// The values of the columns outside the image, which is taken from the source as it is.
+    pub values: Vec<(String, String)>,
+    /// No row may meet two of these three.
+    pub insert_if: String,
+    pub update_if: String,
+    pub delete_if: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Merge {
+    head: String,
+    /// Inserts come first: a history that stops between clauses then has lost nothing, and the
+    /// next MERGE of the batch derives the same versions.
+    clauses: Vec<String>,
+}
+
+/// Trino compiles all clauses into one JVM method of at most 64 KB, in which each clause spells
+/// out every column. On 434, three clauses took 160 columns and not 180, two 220 and not 250.
+pub fn clauses_per_statement(table: &Table) -> usize {
+    match table.columns.len() {
+        ..=150 => 3,
+        151..=210 => 2,
+        _ => 1,
+    }
+}
+
+impl Merge {
+    pub(super) fn new(table: &Table, staged: &Staged, parts: Parts) -> Self {
+        let Parts { source, more_with, on, values, insert_if, update_if, delete_if } = parts;
+        let with = [width_check(table), staged.checked_rows(table)].into_iter().chain(more_with);
+        let head = format!(
+            "MERGE INTO {} AS _cdc_target\nUSING (\n  WITH {}\n  {source}\n) AS _cdc_source\nON {on}",
+            table_name(&table.name),
+            with.format(",\n  ")
+        );
+        // The key is set too: a column that is not set has to be read from the table.
+        let values = table
+            .image_columns()
+            .map(|column| (quoted(&column.name), format!("_cdc_source.{}", alias(column))))
+            .chain(values)
+            .collect_vec();
+        let insert = format!(
+            "WHEN NOT MATCHED AND {insert_if} THEN INSERT ({})\n  VALUES ({})",
+            values.iter().map(|(name, _)| name).format(", "),
+            values.iter().map(|(_, value)| value).format(", ")
+        );
+        let update = format!(
+            "WHEN MATCHED AND {update_if} THEN UPDATE SET {}",
+            values.iter().map(|(name, value)| format!("{name} = {value}")).format(", ")
+        );
+        let delete = delete_if.map(|condition| format!("WHEN MATCHED AND {condition} THEN DELETE"));
+        Self { head, clauses: [insert, update].into_iter().chain(delete).collect() }
+    }
+
+    /// To be run in order.
+    pub fn statements(&self, clauses_in_each: usize) -> Vec<String> {
+        self.clauses
+            .chunks(clauses_in_each)
+            .map(|clauses| format!("{}\n{}", self.head, clauses.iter().rev().format("\n")))
+            .collect()
+    }
+}
+
+/// A `WITH` entry that nothing reads, but that fails to compile if another writer has added a
+/// column since ours were read. The MERGE would leave old values standing in that column.
+fn width_check(table: &Table) -> String {
+    let names = (1..=table.columns.len()).map(|number| format!("c{number}")).join(", ");
+    let table = table_name(&table.name);
+    format!("_cdc_known AS (SELECT 1 AS _cdc_one FROM {table} AS {WIDTH_CHECK} ({names}))")
+}
