@@ -23,7 +23,7 @@ pub async fn table(aws: &Aws, name: &TableName) -> Result<Option<GlueTable>> {
     match request.send().await {
         Ok(reply) => Ok(reply.table),
         Err(error) if is_not_found(&error) => Ok(None),
-        Err(error) => Err(call_error("glue:GetTable", error).at(name)),
+        Err(error) => Err(call_error("glue:GetTable", error)),
     }
 }
 
@@ -31,7 +31,7 @@ pub async fn table(aws: &Aws, name: &TableName) -> Result<Option<GlueTable>> {
 pub async fn iceberg_table(aws: &Aws, name: &TableName) -> Result<Option<GlueTable>> {
     match table(aws, name).await? {
         Some(table) if !is_iceberg(&table) => {
-            Err(Error::usage(format!("{name} exists and is not an Iceberg table"))
+            Err(Error::usage("it exists and is not an Iceberg table")
                 .next("choose another name with --table"))
         }
         found => Ok(found),

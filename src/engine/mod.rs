@@ -30,8 +30,8 @@ pub trait Engine: Send + Sync {
 
     /// Atomic for each table that it touches, and durable when it returns.
     ///
-    /// Athena commits a merge in parts, each atomic, where it spans over 100 partitions or removes
-    /// rows from a large mirror. Repeating the merge completes it.
+    /// Athena commits a merge in parts, each atomic, where it spans over 100 partitions, removes
+    /// rows from a large mirror or has over 150 columns. Repeating the merge completes it.
     async fn write(&self, write: Write<'_>) -> Result<Written>;
 
     /// The statements that `write` would run, for `--dry-run`. Does no I/O.

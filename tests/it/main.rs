@@ -10,6 +10,7 @@ mod any_order;
 mod change_logs;
 mod faults;
 mod athena;
+mod faults;
 mod inputs;
 mod lambda;
 mod maintenance;

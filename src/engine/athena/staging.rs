@@ -75,7 +75,7 @@ impl Staging {
         }
     }
 
-    /// Deletes a batch whose last query has ended. Where that is in doubt, leave it to `tidy`.
+    /// Deletes a batch whose last query has ended. Where that is in doubt, leave it to maintenance.
     pub async fn release(&self, staged: &Staged, failure: Option<&Failure>) {
         if failure.is_some_and(Failure::lost_its_stage) {
             self.known().remove(&staged.stage.name);
@@ -85,16 +85,23 @@ impl Staging {
         }
     }
 
-    /// Removes a table's old staged files, and its old stages other than `current`.
+    /// Drops a table's old stages other than `current`. A writer that still uses one remakes it.
     pub async fn tidy(&self, table: &TableName, current: &[TableName]) -> Result<()> {
         self.remove(table, current, Time::now().minus(MAX_TIME_IN_USE)).await
     }
 
     pub async fn remove_all(&self, table: &TableName) -> Result<()> {
-        self.remove(table, &[], Time::MAX).await
+        self.remove(table, &[], Time::MAX).await?;
+        let files = self.store.list(&Stage::folder(&self.warehouse, table)).await?;
+        self.store.delete(&files.into_iter().map(|file| file.location).collect_vec()).await
     }
 
-    async fn remove(&self, table: &TableName, kept: &[TableName], before: Time) -> Result<()> {
+    pub(super) async fn remove(
+        &self,
+        table: &TableName,
+        kept: &[TableName],
+        before: Time,
+    ) -> Result<()> {
         let (aws, prefix) = (&self.store.aws, Stage::name_prefix(table));
         for found in glue::tables_starting_with(aws, table.database(), &prefix).await? {
             let name = table.sibling(found.name().to_owned());
@@ -106,9 +113,7 @@ impl Staging {
                 self.known().remove(&name);
             }
         }
-        let files = self.store.list(&Stage::folder(&self.warehouse, table)).await?;
-        let old = files.into_iter().filter(|file| file.modified < before);
-        self.store.delete(&old.map(|file| file.location).collect_vec()).await
+        Ok(())
     }
 }
 

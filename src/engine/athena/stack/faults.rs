@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::mirror::put;
 use super::{Fixture, batch};
+use crate::change::Time;
 use crate::engine::athena::sql::select::{self, Keys};
 use crate::engine::athena::sql::stage::Stage;
 use crate::engine::{Engine, Selection, Write, glue};
@@ -20,6 +21,27 @@ async fn a_staging_table_that_vanishes_is_made_again() {
     let merge = Write::Merge { table: &fixture.table, batch: &changes };
     assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
     assert_eq!(fixture.write(merge).await.rows, 1);
+}
+
+#[tokio::test]
+async fn only_stages_that_are_old_and_out_of_use_are_dropped() {
+    let Fixture { engine, table } = Fixture::new(&[("id", "string")], None).await;
+    let (name, changes) = (&table.name, batch(&table.batch_columns(), &[put("a", 1)]));
+    let stages =
+        [Stage::for_changes, Stage::for_keys].map(|stage| stage(&engine.warehouse, &table));
+    for stage in &stages {
+        engine.staging.put(stage.clone(), &changes).await.unwrap();
+    }
+    let left = async || {
+        let prefix = Stage::name_prefix(name);
+        let found = glue::tables_starting_with(&engine.store.aws, name.database(), &prefix).await;
+        found.unwrap().into_iter().map(|stage| name.sibling(stage.name)).collect::<Vec<_>>()
+    };
+    let current = [stages[0].name.clone()];
+    engine.staging.tidy(name, &current).await.unwrap();
+    assert_eq!(left().await.len(), 2);
+    engine.staging.remove(name, &current, Time::now().plus_micros(60_000_000)).await.unwrap();
+    assert_eq!(left().await, current);
 }
 
 #[tokio::test]
