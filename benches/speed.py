@@ -1,0 +1,64 @@
+"""Records a second, against peers in the same run."""
+
+from pathlib import Path
+from statistics import median
+
+import awswrangler
+import peers
+import pyarrow.parquet
+from harness import Lake, check_rows, show, timed
+from workload import Row, Workload, write
+
+
+def rate(count: int, seconds: float) -> str:
+    return f"{count / seconds:,.0f}/s" if count > 100 * seconds else f"{count / seconds:.1f}/s"
+
+
+def replay(lake: Lake, expected: list[Row], *arguments: object) -> float:
+    seconds = lake.run("replay", *arguments).seconds
+    lake.check(expected)
+    return seconds
+
+
+def native(folder: Path) -> None:
+    work, count = Workload(20_000), 50_000
+    path = write(folder / "upsert.json", work.changes(count))
+    ours = median(replay(Lake(folder), work.mirror(), path, "--batch-size", 5000) for _ in range(3))
+    lake = Lake(folder)
+    theirs = timed(lambda: peers.pyiceberg_upsert(lake, path, 5000))
+    lake.check(work.mirror())
+    show("native upsert", rate(count, ours), f"PyIceberg {rate(count, theirs)}", theirs / ours)
+
+    work, count = Workload(100_000), 500_000
+    path, output = write(folder / "scd2.json", work.changes(count)), folder / "history.parquet"
+    ours = median(replay(Lake(folder), work.versions(), path, "--mode", "scd2") for _ in range(3))
+    theirs = median(timed(lambda: peers.duckdb_history(path, output)) for _ in range(3))
+    check_rows(pyarrow.parquet.read_table(output), work.versions())
+    show("native scd2", rate(count, ours), f"DuckDB {rate(count, theirs)}", theirs / ours)
+    print(f"\nA record has {path.stat().st_size / count:.0f} bytes on average.\n")
+
+
+def athena(folder: Path) -> None:
+    # Its default of a second between polls would measure the wait, not the work.
+    awswrangler.config.athena_query_wait_polling_delay = 0.05
+    settings = ("--engine", "athena", "--batch-size", 5000)
+
+    # The JVM compiles as it goes, so everything runs once before anything is timed.
+    warm_up = write(folder / "warm.json", Workload(3_000).changes(10_000))
+    for mode in ("upsert", "scd2"):
+        Lake(folder, on_s3=True).run("replay", warm_up, "--mode", mode, *settings)
+    peers.awswrangler_upsert(Lake(folder, on_s3=True), warm_up, 5000)
+
+    work, count = Workload(10_000), 30_000
+    path, lake = write(folder / "athena.json", work.changes(count)), Lake(folder, on_s3=True)
+    upsert = replay(Lake(folder, on_s3=True), work.mirror(), path, *settings)
+    scd2 = replay(Lake(folder, on_s3=True), work.versions(), path, "--mode", "scd2", *settings)
+    theirs = timed(lambda: peers.awswrangler_upsert(lake, path, 5000))
+    lake.check(work.mirror())
+    few = write(folder / "few.json", work.changes(20))
+    each = timed(lambda: peers.statement_per_record(lake, few)) / 20
+    lake.check(work.mirror())
+    wrangler = f"awswrangler {rate(count, theirs)}"
+    show("athena upsert", rate(count, upsert), wrangler, theirs / upsert)
+    show("athena upsert", rate(count, upsert), f"a statement a record {rate(1, each)}", each * count / upsert)
+    show("athena scd2", rate(count, scd2), f"{wrangler} (upsert)", theirs / scd2)
