@@ -3,6 +3,7 @@
 mod changes_file;
 mod comparison;
 mod history;
+mod init;
 mod maintain;
 mod output;
 mod replay;
@@ -62,6 +63,8 @@ enum Command {
     Show(show::Arguments),
     /// Print the versions of one item, with what changed marked
     History(history::Arguments),
+    /// Sample a source, write a config with the types found, and print or run the DDL
+    Init(init::Arguments),
     /// Print each table's rows, lag, pending changes, dead letters, files and recent snapshots
     Status,
     /// Commit pending changes, then compact files and remove expired ones
@@ -104,6 +107,7 @@ pub async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
+    let has_config = arguments.options.config.is_some();
     let context = Context::open(arguments.options, EngineKind::Native, arguments.dry_run).await?;
     match arguments.command {
         Command::Replay(arguments) => replay::run(arguments, &context, output).await,
@@ -112,6 +116,7 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
         Command::Show(arguments) => show::run(arguments, &context, output).await,
         Command::Status => status::run(&context, output).await,
         Command::Maintain => maintain::run(&context, output).await,
+        Command::Init(arguments) => init::run(arguments, has_config, &context, output).await,
         Command::History(arguments) => history::run(arguments, &context, output).await,
     }
 }

@@ -66,17 +66,15 @@ pub fn with_statements(
     if !context.is_dry_run() {
         return lines.into_iter().collect();
     }
-    let script = statements
-        .iter()
-        .map(|statement| {
-            if statement.starts_with("--") { statement.clone() } else { format!("{statement};\n") }
-        })
-        .join("\n");
-    let comments = lines
-        .into_iter()
-        .chain(["Dry run: nothing was written.".to_owned()])
-        .map(|line| format!("-- {line}"));
-    script.lines().map(str::to_owned).chain(comments).collect()
+    script(statements, lines.into_iter().chain(["Dry run: nothing was written.".to_owned()]))
+}
+
+/// The lines of a SQL script that ends with these comments.
+pub fn script(statements: &[String], comments: impl Iterator<Item = String>) -> Vec<String> {
+    let ended =
+        |sql: &String| if sql.starts_with("--") { sql.clone() } else { format!("{sql};\n") };
+    let script = statements.iter().map(ended).join("\n");
+    script.lines().map(str::to_owned).chain(comments.map(|line| format!("-- {line}"))).collect()
 }
 
 fn table_name(report: &TableReport) -> String {

@@ -36,7 +36,7 @@ impl Context {
         };
         let settings = options.settle(file, default_engine)?;
         let real = engine::open(&settings, &store);
-        let dry_run = dry_run.then(|| Arc::new(DryRun::new(real.clone())));
+        let dry_run = dry_run.then(|| Arc::new(DryRun::new(real.clone(), real.clone())));
         let engine = dry_run.clone().map_or(real, |dry_run| dry_run);
         Ok(Self {
             settings,
@@ -45,6 +45,14 @@ impl Context {
             hash_secret: std::env::var("DYNABERG_HASH_SECRET").ok(),
             dry_run,
         })
+    }
+
+    /// A dry run of its own, which spells its writes in Athena's SQL whatever the engine.
+    pub fn rehearsal(&self) -> Self {
+        let athena = Settings { engine: EngineKind::Athena, ..self.settings.clone() };
+        let dry_run =
+            Arc::new(DryRun::new(self.engine.clone(), engine::open(&athena, &self.store)));
+        Self { engine: dry_run.clone(), dry_run: Some(dry_run), ..self.clone() }
     }
 
     /// In a dry run the engine only notes its writes; callers must leave the store alone too.

@@ -14,6 +14,7 @@ use crate::schema::{Column, Table, arrow_schema};
 
 pub struct DryRun {
     real: Arc<dyn Engine>,
+    explainer: Arc<dyn Engine>,
     notes: Mutex<Notes>,
 }
 
@@ -25,8 +26,8 @@ struct Notes {
 }
 
 impl DryRun {
-    pub fn new(real: Arc<dyn Engine>) -> Self {
-        Self { real, notes: Mutex::default() }
+    pub fn new(real: Arc<dyn Engine>, explainer: Arc<dyn Engine>) -> Self {
+        Self { real, explainer, notes: Mutex::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -67,13 +68,13 @@ impl Engine for DryRun {
             }
             self.notes().imagined.insert(name.clone(), columns);
         }
-        let statements = self.real.explain(write)?;
+        let statements = self.explain(write)?;
         self.notes().statements.extend(statements);
         Ok(Written::default())
     }
 
     fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
-        self.real.explain(write)
+        self.explainer.explain(write)
     }
 
     /// An imagined table is empty, and an imagined column is NULL.

@@ -8,6 +8,7 @@ pub mod dead_letters;
 mod deadline;
 mod dry_run;
 mod filter;
+pub mod init;
 pub mod maintenance;
 mod partial;
 pub mod pending;

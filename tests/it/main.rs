@@ -11,6 +11,7 @@ mod change_logs;
 mod faults;
 mod athena;
 mod faults;
+mod init;
 mod inputs;
 mod lambda;
 mod maintenance;

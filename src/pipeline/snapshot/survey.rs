@@ -109,7 +109,8 @@ impl Surveyor<'_> {
             if let Some((history, Dates { from, to, active })) = version.filter(|_| start.is_none())
             {
                 adopted = history.adopted_span(from, to, active);
-                (start, position, end) = (Some(&*adopted.0), Some(&*adopted.0), adopted.1.as_deref());
+                (start, position, end) =
+                    (Some(&*adopted.0), Some(&*adopted.0), adopted.1.as_deref());
                 survey.has_unadopted_rows = true;
             }
             let written = [position, end].map(|position| position.map(Position::as_written));

@@ -1,0 +1,148 @@
+//! `dynaberg init`: a config file and the DDL from a sample, and the tables on request.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::output::{self, Output, counted, harmless, with_progress};
+use super::row_args::RowArgs;
+use super::{Outcome, replay, summary};
+use crate::config::{EngineKind, Location, Settings};
+use crate::error::{Error, Result};
+use crate::pipeline::Context;
+use crate::pipeline::init::{Found, Sample};
+use crate::source::Progress;
+use crate::source::copy::{CopyOptions, Source};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dynaberg init dynamodb://Orders --table shop.orders --mode scd2
+  dynaberg init dynamodb://Orders --config dynaberg.toml --create
+
+With --config no file is written: the tables are those of that config.")]
+pub struct Arguments {
+    /// dynamodb://TABLE, or a path, s3:// or - that holds recorded changes or, with --key, a full copy
+    source: Source,
+    /// The config file to write
+    #[arg(long, default_value = "dynaberg.toml", value_name = "FILE")]
+    output: PathBuf,
+    /// Replace that file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Also create the tables, or adopt those that exist
+    #[arg(long)]
+    create: bool,
+    #[command(flatten)]
+    rows: RowArgs,
+}
+
+pub async fn run(
+    arguments: Arguments,
+    has_config: bool,
+    context: &Context,
+    output: &Output,
+) -> Result<Outcome> {
+    let path = (!has_config && !context.is_dry_run()).then_some(&arguments.output);
+    if let Some(path) = path.filter(|path| path.exists() && !arguments.force) {
+        let path = path.display();
+        return Err(Error::usage(format!("{path} exists"))
+            .next(format!("use it with --config {path}, or replace it with --force")));
+    }
+    let (source, progress) = (&arguments.source, Progress::default());
+    let options =
+        CopyOptions { rows: arguments.rows.options(), partial: true, ..CopyOptions::default() };
+    let sample =
+        with_progress(&progress, Sample::take(context, source, &options, &progress)).await?;
+    let name = match source {
+        Source::Files(input) => replay::input_name(std::slice::from_ref(input)),
+        Source::DynamoDb(table) => table,
+        Source::Athena(table) => table.table(),
+    };
+
+    let rehearsal = context.rehearsal();
+    let found = sample.prepare_tables(&rehearsal, name).await?;
+    let statements = rehearsal.take_statements();
+    if let Some(path) = path {
+        context
+            .store
+            .put(&Location::Local(path.clone()), config_file(&context.settings, &found).into())
+            .await?;
+    }
+    let creates = arguments.create && !context.is_dry_run();
+    if creates {
+        sample.prepare_tables(context, name).await?;
+    }
+
+    progress
+        .warnings()
+        .iter()
+        .chain(found.iter().flat_map(|found| &found.report.warnings))
+        .for_each(|warning| output::note("warning", warning));
+    let table = |found: &Found| {
+        let columns: serde_json::Map<_, _> = found
+            .table
+            .data_columns()
+            .map(|column| (column.name.clone(), json!(column.kind.to_string())))
+            .collect();
+        json!({ "table": found.table.name, "mode": found.table.format.mode, "key": found.table.format.key, "columns": columns, "items": found.items })
+    };
+    let object = json!({ "config": path, "tables": found.iter().map(table).collect_vec(), "statements": statements, "created": creates });
+    let ending = match (statements.is_empty(), creates) {
+        (true, _) => "The tables are ready as they are.",
+        (false, true) => "The tables are ready.",
+        (false, false) => "No table was changed; --create does that.",
+    };
+    let notes = path
+        .map(|path| format!("Wrote {0}; use it with --config {0}.", path.display()))
+        .into_iter()
+        .chain([ending.to_owned()]);
+    output.report(&object, summary::script(&statements, notes))?;
+    Ok(Outcome::Done)
+}
+
+fn config_file(settings: &Settings, found: &[Found]) -> String {
+    let quoted = |text: &str| toml::Value::from(text).to_string();
+    let engine = if settings.engine == EngineKind::Athena { "athena" } else { "native" };
+    let mut lines = vec![
+        "# Written by `dynaberg init`. Check the types before the table is created: after that, its columns rule.".to_owned(),
+        format!("engine = {}", quoted(engine)),
+        format!("warehouse = {}", quoted(&settings.warehouse.0.to_string())),
+    ];
+    lines.extend(
+        (settings.engine == EngineKind::Athena)
+            .then(|| format!("workgroup = {}", quoted(&settings.workgroup))),
+    );
+    for (found, target) in found.iter().zip(&settings.targets) {
+        let policy = format!("{:?}", target.schema.unwrap_or_default()).to_lowercase();
+        lines.extend([
+            "\n[[target]]".to_owned(),
+            format!("table = {}", quoted(&found.table.name.to_string())),
+            format!("mode = \"{}\"  # upsert is a mirror, scd2 a history", found.table.format.mode),
+            format!("key = [{}]", found.key.iter().map(|name| quoted(name)).join(", ")),
+            format!("schema = \"{policy}\"  # a new attribute gets a column (evolve), goes to _cdc_rescued (rescue) or is dropped (fixed)"),
+        ]);
+        lines.extend(
+            (!target.sources.is_empty())
+                .then(|| format!("sources = {}", toml::Value::from(target.sources.clone()))),
+        );
+        lines.push(format!("# exclude = [\"ssn\"]  # attributes to store nowhere\n\n# From {}. A value that does not fit its column is kept in _cdc_rescued.", counted(found.items, "sampled item", "sampled items")));
+        lines.push("[target.columns]".to_owned());
+        for column in found.table.data_columns() {
+            let evidence = found.evidence.get(&column.name).map(|evidence| {
+                let values =
+                    evidence.values.iter().map(|(tag, count)| format!("{count} {tag}")).join(", ");
+                format!("  # {}: {values}", harmless(&evidence.attributes.iter().join(", ")))
+            });
+            let is_bare =
+                column.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            let name = if is_bare { column.name.clone() } else { quoted(&column.name) };
+            lines.push(format!(
+                "{name} = {}{}",
+                quoted(&column.kind.to_string()),
+                evidence.unwrap_or_default()
+            ));
+        }
+    }
+    lines.join("\n") + "\n"
+}
