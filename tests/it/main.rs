@@ -19,5 +19,6 @@ mod no_value_lost;
 mod privacy;
 mod recipes;
 mod schema;
+mod native;
 mod suite;
 mod targets;
