@@ -151,68 +151,67 @@ mod stack {
     fn every_transform_puts_rows_where_pyiceberg_would() {
         let lake = Lake::new(Backend::Local);
         let columns = [
-            ("string", json!("日本語"), &["{}", "bucket(7, {})", "truncate(2, {})"][..]),
-            ("int", json!(-11), &["{}", "bucket(7, {})", "truncate(10, {})"]),
-            ("bigint", json!(-11), &["{}", "bucket(7, {})", "truncate(10, {})"]),
-            ("decimal(20,2)", json!(-1.28), &["{}", "bucket(7, {})", "truncate(10, {})"]),
-            ("binary", json!({ "B": "/wAB" }), &["{}", "bucket(7, {})", "truncate(2, {})"]),
+            ("string", json!("日本語"), &["{}", "bucket(97, {})", "truncate(2, {})"][..]),
+            ("int", json!(-11), &["{}", "bucket(97, {})", "truncate(10, {})"]),
+            ("bigint", json!(-11), &["{}", "bucket(97, {})", "truncate(10, {})"]),
+            ("decimal(20,2)", json!(-1.28), &["{}", "bucket(97, {})", "truncate(10, {})"]),
+            ("binary", json!({ "B": "/wAB" }), &["{}", "bucket(97, {})", "truncate(2, {})"]),
             ("double", json!(0.5), &["{}"]),
             ("boolean", json!(false), &["{}"]),
             (
                 "date",
                 json!("1969-12-31"),
-                &["{}", "bucket(7, {})", "year({})", "month({})", "day({})"],
+                &["{}", "bucket(97, {})", "year({})", "month({})", "day({})"],
             ),
             (
                 "timestamp",
                 json!("1969-12-31 23:59:59.5"),
-                &["{}", "bucket(7, {})", "year({})", "month({})", "day({})", "hour({})"],
+                &["{}", "bucket(97, {})", "year({})", "month({})", "day({})", "hour({})"],
             ),
         ];
-        let (mut item, mut partition_by, mut declared) = (json!({}), Vec::new(), String::new());
-        for (kind, value, transforms) in columns {
-            for transform in transforms {
-                let column = format!("{}c", partition_by.len());
-                item[&column] = value.clone();
-                declared += &format!("{column} = '{kind}'\n");
-                partition_by.push(transform.replace("{}", &column));
-            }
+        for (number, (kind, value, transforms)) in columns.iter().enumerate() {
+            // Avro allows no name that starts with a digit.
+            let names = (0..transforms.len()).map(|at| format!("{at}c")).collect_vec();
+            let partition_by =
+                transforms.iter().zip(&names).map(|(it, name)| it.replace("{}", name));
+            let declared = names.iter().map(|name| format!("{name} = '{kind}'")).join("\n");
+            lake.configure(&format!(
+                "[[target]]\ntable = '{{db}}.t{number}'\npartition_by = {:?}\n[target.columns]\n{declared}",
+                partition_by.collect_vec()
+            ));
+            let item = |id: &str| -> Value {
+                names
+                    .iter()
+                    .map(|name| (&**name, value.clone()))
+                    .chain([("id", json!(id))])
+                    .collect()
+            };
+            lake.replay(
+                &[put(1, item("a")), put(1, item("b")), put(1, json!({ "id": "null" }))],
+                &[],
+            )
+            .ok();
+            // This run reads the partition values back, and writes them for its delete file.
+            lake.replay(&[put(2, item("b"))], &[]).ok();
         }
-        lake.configure(&format!(
-            "[[target]]\npartition_by = {partition_by:?}\n[target.columns]\n{declared}"
-        ));
-        let with_id = |id: &str| {
-            let mut item = item.clone();
-            item["id"] = json!(id);
-            item
-        };
-        // Each run reads the partition values back, and the later ones write them again.
-        lake.replay(
-            &[put(1, with_id("a")), put(1, with_id("b")), put(1, json!({ "id": "null" }))],
-            &[],
-        )
-        .ok();
-        lake.replay(&[put(2, with_id("b"))], &[]).ok();
-        lake.replay(&[put(3, with_id("b"))], &[]).ok();
         let script = "\
 import pyarrow.parquet as pq
-table = catalog.load_table(name)
-schema = table.schema()
-for task in table.scan().plan_files():
-    rows = pq.read_table(task.file.file_path.removeprefix('file://'))
-    for at, field in enumerate(table.spec().fields):
-        source = schema.find_field(field.source_id)
-        values = rows[source.name]
-        if pa.types.is_temporal(values.type):
-            values = values.cast(pa.int32() if pa.types.is_date(values.type) else pa.int64())
-        for value in values.to_pylist():
-            expected = field.transform.transform(source.field_type)(value)
-            assert task.file.partition[at] == expected, (field, task.file.partition[at], expected)
-print(len(table.spec().fields), sorted(table.scan().to_arrow()['id'].to_pylist()))";
-        assert_eq!(
-            pyiceberg(&lake, script).trim(),
-            format!("{} ['a', 'b', 'null']", partition_by.len())
-        );
+for table in map(catalog.load_table, sorted(catalog.list_tables(name.split('.')[0]))):
+    for task in table.scan().plan_files():
+        rows = pq.read_table(task.file.file_path.removeprefix('file://'))
+        for at, field in enumerate(table.spec().fields):
+            source = table.schema().find_field(field.source_id)
+            values = rows[source.name]
+            if pa.types.is_temporal(values.type):
+                values = values.cast(pa.int32() if pa.types.is_date(values.type) else pa.int64())
+            for value in values.to_pylist():
+                expected = field.transform.transform(source.field_type)(value)
+                assert task.file.partition[at] == expected, (field, task.file.partition[at], expected)
+    if table.spec().fields:
+        print(len(table.spec().fields), sorted(table.scan().to_arrow()['id'].to_pylist()))";
+        let expected =
+            columns.map(|(.., transforms)| format!("{} ['a', 'b', 'null']", transforms.len()));
+        assert_eq!(pyiceberg(&lake, script).lines().collect_vec(), expected);
     }
 
     #[test]
@@ -242,7 +241,8 @@ table.update_schema().add_column('reused', StringType()).commit()";
         let expected = [
             r#"changed|7|ours|NULL|2024-01-01 00:00:00.000000|{"h":3,"w":null}"#,
             r#"kept|7|theirs|NULL|2020-01-02 03:00:00.000000|{"h":1,"w":2}"#,
-            r#"no ids|7|theirs|NULL|2020-01-02 03:00:00.000000|{"h":1,"w":2}"#,
+            // Iceberg's name mapping hands a name that is used again to its new column.
+            r#"no ids|7|theirs|dropped|2020-01-02 03:00:00.000000|{"h":1,"w":2}"#,
         ];
         assert_eq!(lake.lines(columns, &[]), expected);
         assert_same_lines(

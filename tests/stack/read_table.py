@@ -8,6 +8,7 @@ import os
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import quote
 from uuid import UUID
 
 from pyiceberg.catalog import Catalog
@@ -19,7 +20,7 @@ def local_catalog(warehouse: Path) -> Catalog:
     database = warehouse.resolve() / "catalog.db"
     if not database.exists():  # SqlCatalog would create it
         raise SystemExit(f"no catalog at {database}")
-    return SqlCatalog("dynaberg", uri=f"sqlite:///{database}")
+    return SqlCatalog("dynaberg", uri=f"sqlite:///{quote(str(database))}")
 
 
 def glue_catalog() -> Catalog:

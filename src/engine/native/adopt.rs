@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{BooleanBuilder, StringBuilder, TimestampMicrosecondBuilder};
-use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, RecordBatch};
 use futures::TryStreamExt;
 
 use super::edit::{Edit, Purpose};
-use super::history::flags;
 use super::reader::Projection;
-use super::rows::{replaced, text_column, texts, typed};
+use super::rows::{flags, replaced, text_column, texts, times};
 use super::stored::Stored;
 use super::view::View;
 use crate::change::{Position, Time};
@@ -44,7 +41,6 @@ pub fn adopted(rows: &RecordBatch, conventions: &Conventions) -> Result<RecordBa
         return Ok(rows.clone());
     }
     let Conventions { from, to, active, .. } = conventions;
-    let times = |name| typed(rows, name, |it| it.as_primitive_opt::<TimestampMicrosecondType>());
     let time = |micros: Option<i64>| micros.map(|micros| Time::EPOCH.plus_micros(micros));
     let [mut starts, mut positions, mut ends] = [(); 3].map(|()| StringBuilder::new());
     let [mut froms, mut tos] = [(); 2].map(|()| TimestampMicrosecondBuilder::new());
@@ -55,7 +51,7 @@ pub fn adopted(rows: &RecordBatch, conventions: &Conventions) -> Result<RecordBa
         texts(rows, END)?,
         flags(rows, OPENS)?
     );
-    let theirs = itertools::izip!(times(from)?, times(to)?, flags(rows, active)?);
+    let theirs = itertools::izip!(times(rows, from)?, times(rows, to)?, flags(rows, active)?);
     for ((start, position, end, opens), (mut from, mut to, mut active)) in ours.zip(theirs) {
         if start.is_some() {
             starts.append_option(start);

@@ -1,5 +1,6 @@
 //! One commit: its new files are made durable, and then the catalog is pointed at them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use iceberg::spec::{TableMetadata, TableMetadataBuilder};
 use itertools::Itertools;
 use uuid::Uuid;
 
+use super::catalog::Swap;
 use super::files::together;
 use super::stored::{Document, Stored};
 use crate::change::Time;
@@ -66,25 +68,54 @@ impl Commit {
         together(puts.collect()).await.map(drop)
     }
 
-    /// A failed commit leaves its files to vacuum: the catalog may have taken it all the same.
-    pub async fn publish(
+    /// Writes all of the commit's files, the new metadata among them.
+    pub async fn prepare(
         mut self,
         change: impl FnOnce(TableMetadataBuilder) -> iceberg::Result<TableMetadataBuilder>,
-    ) -> Result<Stored> {
+    ) -> Result<Prepared> {
         let base = self.base.clone();
         let builder = base.metadata().clone().into_builder(Some(base.pointer.metadata_uri.clone()));
         let built = change(builder).and_then(TableMetadataBuilder::build);
         let metadata = built.map_err(|error| Error::from(error).at(&base.name))?.metadata;
         let uri = metadata_uri(&metadata, base.version().saturating_add(1));
         let content = serde_json::to_vec(&metadata).map_err(Error::failed)?;
-        let document = Document { metadata, pinned: base.document.pinned.clone() };
+        let Document { pinned, aliases, .. } = &*base.document;
+        let document = Document { metadata, pinned: pinned.clone(), aliases: aliases.clone() };
         let document = document.keep(&base.files, &uri, content.len());
         self.waiting.push((uri.clone(), content.into()));
         self.write_waiting().await?;
-        base.catalog.swap(&base.name, Some(&base.pointer), &uri, &document.metadata).await?;
-        let mut published = Stored { document, ..base };
-        published.pointer.metadata_uri = uri;
-        Ok(published)
+        Ok(Prepared { base, uri, document })
+    }
+}
+
+/// A commit that lacks only the catalog's word.
+pub struct Prepared {
+    base: Stored,
+    uri: String,
+    document: Arc<Document>,
+}
+
+impl Prepared {
+    /// The table once this is published. Good for reading, but as the base of no other commit.
+    pub fn into_table(self) -> Stored {
+        let mut table = Stored { document: self.document, ..self.base };
+        table.pointer.metadata_uri = self.uri;
+        table
+    }
+}
+
+/// Commits in this order. A failure leaves the files to vacuum, since the catalog may have taken
+/// them all the same.
+pub async fn publish(commits: &[Prepared]) -> Result<()> {
+    let swaps = commits.iter().map(|Prepared { base, uri, document }| Swap {
+        name: &base.name,
+        base: Some(&base.pointer),
+        metadata_uri: uri,
+        metadata: &document.metadata,
+    });
+    match commits.first() {
+        Some(first) => first.base.catalog.swap(&swaps.collect_vec()).await,
+        None => Ok(()),
     }
 }
 

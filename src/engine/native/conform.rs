@@ -7,30 +7,59 @@ use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{Array, ArrayRef, ListArray, MapArray, StructArray, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
-use iceberg::spec::{NestedField, NestedFieldRef, Type};
+use foldhash::HashMap;
+use iceberg::spec::{MappedField, NameMapping, NestedField, NestedFieldRef, TableMetadata, Type};
 use itertools::Itertools;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::error::{Error, Result};
 
-pub fn field_id(field: &Field) -> Option<i32> {
+fn field_id(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
-/// Where an Iceberg field is among these: by id, or by name among those that have none.
-pub fn find(fields: &Fields, wanted: &NestedField) -> Option<usize> {
-    fields.iter().position(|field| match field_id(field) {
-        Some(id) => id == wanted.id,
-        None => field.name().to_lowercase() == wanted.name.to_lowercase(),
-    })
+/// By field id, the names that a table's fields have in files that were written without ids.
+#[derive(Debug, Default)]
+pub struct Aliases(HashMap<i32, Vec<String>>);
+
+impl Aliases {
+    pub fn of(table: &TableMetadata) -> serde_json::Result<Self> {
+        let mut aliases = Self::default();
+        if let Some(json) = table.properties().get("schema.name-mapping.default") {
+            serde_json::from_str::<NameMapping>(json)?
+                .fields()
+                .iter()
+                .for_each(|it| aliases.add(it));
+        }
+        Ok(aliases)
+    }
+
+    fn add(&mut self, field: &MappedField) {
+        self.0.extend(field.field_id().map(|id| (id, field.names().to_vec())));
+        field.fields().iter().for_each(|inner| self.add(inner));
+    }
+
+    /// Where an Iceberg field is among these: by id, or by name among those that have none.
+    pub fn find(&self, fields: &Fields, wanted: &NestedField) -> Option<usize> {
+        fields.iter().position(|field| match field_id(field) {
+            Some(id) => id == wanted.id,
+            None if self.0.is_empty() => field.name().to_lowercase() == wanted.name.to_lowercase(),
+            None => self.0.get(&wanted.id).is_some_and(|names| names.contains(field.name())),
+        })
+    }
 }
 
 /// The values of a field of type `stored`, as `target`, which is an Arrow spelling of that type.
 /// Follows what the type went through since the array was written: fields that were added, dropped
 /// or renamed, and numbers that were widened.
-pub fn conform(array: &ArrayRef, stored: &Type, target: &DataType) -> Result<ArrayRef> {
+pub fn conform(
+    array: &ArrayRef,
+    stored: &Type,
+    target: &DataType,
+    aliases: &Aliases,
+) -> Result<ArrayRef> {
     let inner = |array, stored: &NestedFieldRef, target: &Field| {
-        conform(array, &stored.field_type, target.data_type())
+        conform(array, &stored.field_type, target.data_type(), aliases)
     };
     let exactly = |target| {
         cast_with_options(array, target, &CastOptions { safe: false, ..Default::default() })
@@ -38,7 +67,8 @@ pub fn conform(array: &ArrayRef, stored: &Type, target: &DataType) -> Result<Arr
     Ok(match (array.data_type(), stored, target) {
         (DataType::Struct(found), Type::Struct(stored), DataType::Struct(fields)) => {
             let parent = array.as_struct();
-            let child = |(stored, field): (&NestedFieldRef, &Arc<Field>)| match find(found, stored)
+            let child = |(stored, field): (&NestedFieldRef, &Arc<Field>)| match aliases
+                .find(found, stored)
             {
                 Some(at) => inner(parent.column(at), stored, field),
                 None => Ok(new_null_array(field.data_type(), parent.len())),

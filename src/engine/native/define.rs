@@ -7,6 +7,7 @@ use iceberg::spec::{
     FormatVersion, NestedField, NestedFieldRef, Schema, SortOrder, TableMetadataBuilder,
 };
 
+use super::catalog::Swap;
 use super::commit::{self, Commit, Expiry};
 use super::files::{location, uri};
 use super::stored::Stored;
@@ -51,7 +52,8 @@ impl Native {
         let uri = commit::metadata_uri(&metadata, 0);
         let content = serde_json::to_vec(&metadata).map_err(Error::failed)?;
         self.files.store.put(&location(&uri)?, content.into()).await?;
-        match self.catalog.swap(name, None, &uri, &metadata).await {
+        let swap = Swap { name, base: None, metadata_uri: &uri, metadata: &metadata };
+        match self.catalog.swap(&[swap]).await {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
             outcome => outcome,
         }
@@ -83,5 +85,6 @@ async fn set_fields(table: &Stored, fields: Vec<NestedFieldRef>) -> Result<()> {
         Schema::builder().with_fields(fields).with_identifier_field_ids(identifiers).build()?;
     let expiry = Expiry::over_the_cap(table);
     let commit = Commit::new(table)?;
-    commit.publish(|builder| expiry.apply(builder)?.add_current_schema(schema)).await.map(drop)
+    let prepared = commit.prepare(|builder| expiry.apply(builder)?.add_current_schema(schema));
+    commit::publish(&[prepared.await?]).await
 }

@@ -76,7 +76,7 @@ impl Deletes {
                 field(POSITION_ID, "pos", PrimitiveType::Long),
             ],
             schema: schema(DataType::Utf8View),
-            name_mapping: None,
+            aliases: Arc::default(),
         };
         let file = ParquetFile::open(files, &entry.file).await?;
         let mut chunks = file.read(&projection, file.everything());

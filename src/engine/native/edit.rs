@@ -10,7 +10,7 @@ use iceberg::spec::{DataFileBuilder, Operation, Struct};
 use itertools::Itertools;
 use parquet::basic::{Compression, ZstdLevel};
 
-use super::commit::Commit;
+use super::commit::{self, Commit, Prepared};
 use super::deletes::Deletes;
 use super::files::{compute, together};
 use super::fold::{self, Candidate};
@@ -140,9 +140,13 @@ impl Edit {
     }
 
     /// Does nothing if no row or file was changed.
-    pub async fn commit(mut self) -> Result<()> {
+    pub async fn commit(self) -> Result<()> {
+        commit::publish(self.prepare().await?.as_slice()).await
+    }
+
+    pub async fn prepare(mut self) -> Result<Option<Prepared>> {
         if self.touched.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let view = self.view.clone();
         let deletes =
@@ -156,7 +160,7 @@ impl Edit {
         self.write_deletes(&mut budget).await?;
 
         if self.difference.added.is_empty() && self.difference.removed.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let only_adds_rows = self.difference.removed.is_empty() && self.deleted.is_empty();
         let operation = match self.purpose {
@@ -164,7 +168,7 @@ impl Edit {
             Purpose::Change if only_adds_rows => Operation::Append,
             Purpose::Change => Operation::Overwrite,
         };
-        snapshot::publish(&view, self.commit, operation, self.difference).await
+        snapshot::prepare(&view, self.commit, operation, self.difference).await.map(Some)
     }
 
     /// Compaction clears out deletes whose data files are gone, in whatever partition they are.

@@ -17,7 +17,7 @@ use super::files::compute;
 use super::keys::Keys;
 use super::manifests::Entry;
 use super::reader::Projection;
-use super::rows::{column, reshaped, text_at, text_column, texts, typed};
+use super::rows::{column, flags, reshaped, text_at, text_column, texts};
 use super::stored::Stored;
 use super::view::{Place, View};
 use crate::change::Position;
@@ -218,10 +218,6 @@ impl Derivation<'_> {
 
 fn text_array<T: AsRef<str>>(texts: impl Iterator<Item = Option<T>>) -> ArrayRef {
     Arc::new(texts.collect::<StringArray>())
-}
-
-pub fn flags<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a BooleanArray> {
-    typed(rows, name, |column| column.as_boolean_opt())
 }
 
 fn read_versions<'a>(

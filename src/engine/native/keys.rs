@@ -34,6 +34,11 @@ impl Keys {
         Ok(Self { columns, values, sorted, converter, by_encoding })
     }
 
+    pub fn retain(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        self.sorted.retain(|key| is_wanted(*key as usize));
+        self.by_encoding.retain(|_, key| is_wanted(*key as usize));
+    }
+
     /// Each row that has one of the keys, with that key. `rows` starts with the key's columns.
     pub fn matches(&self, rows: &RecordBatch) -> Result<Vec<(u32, u32)>> {
         let encoded = self.converter.convert_columns(&rows.columns()[..self.values.len()])?;

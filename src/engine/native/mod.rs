@@ -25,6 +25,7 @@ mod sink;
 mod snapshot;
 mod sort;
 mod stored;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -73,21 +74,24 @@ impl Native {
         outcome: Result<T>,
     ) -> Result<T> {
         match outcome {
-            Err(error) if error.kind() == ErrorKind::Failed => {
-                match self.catalog.pointer(name).await {
-                    Ok(Some(now)) if now.metadata_uri != pointer.metadata_uri => Err(
-                        Error::conflict(format!("{name} changed while it was being read: {error}"))
-                            .next("run it again"),
-                    ),
-                    _ => Err(error),
-                }
+            Err(error)
+                if error.kind() == ErrorKind::Failed
+                    && matches!(self.has_moved(name, pointer).await, Ok(true)) =>
+            {
+                Err(Error::conflict(format!("{name} changed while it was being read: {error}"))
+                    .next("run it again"))
             }
             outcome => outcome,
         }
     }
 
+    async fn has_moved(&self, name: &TableName, pointer: &Pointer) -> Result<bool> {
+        let now = self.catalog.pointer(name).await?;
+        Ok(now.is_none_or(|now| now.metadata_uri != pointer.metadata_uri))
+    }
+
     /// The writes that start from one table as it is now.
-    async fn change(&self, stored: &Stored, write: Write<'_>, is_locked: bool) -> Result<Written> {
+    async fn change(&self, stored: &Stored, write: Write<'_>) -> Result<Written> {
         let mut written = Written::default();
         match write {
             Write::AddColumns { columns, .. } => define::add_columns(stored, columns).await?,
@@ -104,10 +108,14 @@ impl Native {
                 }
             }
             Write::Sweep { table, forget_before } => {
-                written.rows = self.sweep(stored, table, forget_before).await?;
+                if let Some(tombstones) = self.find(&table.name.tombstones()).await? {
+                    let swept = sweep::sweep(stored, &tombstones, table, forget_before).await;
+                    written.rows =
+                        self.unless_overtaken(&tombstones.name, &tombstones.pointer, swept).await?;
+                }
             }
             Write::Compact { .. } => written.more_runs_needed = compact::compact(stored).await?,
-            Write::Vacuum { retention, .. } => self.vacuum(stored, retention, is_locked).await?,
+            Write::Vacuum { retention, .. } => self.vacuum(stored, retention).await?,
             Write::Create { .. } | Write::Drop { .. } => {}
         }
         Ok(written)
@@ -145,7 +153,7 @@ impl Engine for Native {
 
     async fn write(&self, write: Write<'_>) -> Result<Written> {
         let name = target(&write);
-        let lock = self.catalog.lock(name).await?;
+        let _lock = self.catalog.lock(name).await?;
         match write {
             Write::Create { columns, partition_by, .. } => {
                 self.create(name, columns, partition_by).await?
@@ -153,7 +161,7 @@ impl Engine for Native {
             Write::Drop { .. } => self.drop_table(name).await?,
             _ => {
                 if let Some(stored) = self.load_unless_companion(name).await? {
-                    let outcome = self.change(&stored, write, lock.is_some()).await;
+                    let outcome = self.change(&stored, write).await;
                     return self.unless_overtaken(name, &stored.pointer, outcome).await;
                 }
             }

@@ -9,11 +9,11 @@ use itertools::Itertools;
 
 use super::edit::is_all_closed;
 use super::files::compute;
-use super::history::{all_end_before, flags};
+use super::history::all_end_before;
 use super::keys::Keys;
 use super::manifests::Entry;
 use super::reader::Projection;
-use super::rows::{text_column, texts};
+use super::rows::{flags, text_column, texts};
 use super::sort::{Batches, Sorter};
 use super::stored::Stored;
 use super::view::{Place, View};
@@ -78,12 +78,13 @@ pub async fn read(stored: &Stored, table: &Table, selection: Selection) -> Resul
 }
 
 fn scan(view: Arc<View>, files: Vec<usize>, projection: Projection) -> Rows {
+    // The next few files' footers are fetched while one is read, however slowly that is consumed.
     let open = move |file| {
         let (view, projection) = (view.clone(), projection.clone());
-        async move { view.scan(file, &projection).await }
+        tokio::spawn(async move { view.scan(file, &projection).await })
     };
-    // Opening a file holds only its footer, so the next few are opened while one is read.
-    stream::iter(files).map(open).buffered(8).try_flatten().map_ok(|chunk| chunk.rows).boxed()
+    let opened = stream::iter(files).map(open).buffered(8).map(|opened| opened?);
+    opened.try_flatten().map_ok(|chunk| chunk.rows).boxed()
 }
 
 fn fetch(view: Arc<View>, places: Vec<Place>, projection: Projection) -> Rows {

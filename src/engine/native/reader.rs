@@ -7,7 +7,7 @@ use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use iceberg::spec::{DataContentType, DataFile, NameMapping, NestedFieldRef};
+use iceberg::spec::{DataContentType, DataFile, NestedFieldRef};
 use itertools::Itertools;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
@@ -18,7 +18,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 
-use super::conform::{self, conform};
+use super::conform::{Aliases, conform};
 use super::files::{Files, compute};
 use super::stored::Stored;
 use crate::error::{Error, Result};
@@ -35,17 +35,15 @@ pub struct Projection {
     /// `None` is a column that the table does not have, which reads as NULL.
     pub fields: Vec<Option<NestedFieldRef>>,
     pub schema: SchemaRef,
-    /// Finds columns in files that were written without field ids.
-    pub name_mapping: Option<Arc<NameMapping>>,
+    pub aliases: Arc<Aliases>,
 }
 
 impl Projection {
     pub fn new(table: &Stored, columns: &[Column]) -> Self {
-        let mapping = table.metadata().properties().get("schema.name-mapping.default");
         Self {
             fields: columns.iter().map(|column| table.field(&column.name).cloned()).collect(),
             schema: arrow_schema(columns),
-            name_mapping: mapping.and_then(|json| serde_json::from_str(json).ok()).map(Arc::new),
+            aliases: table.document.aliases.clone(),
         }
     }
 
@@ -56,15 +54,7 @@ impl Projection {
 
     /// Where one of the columns is among a file's.
     pub fn find(&self, column: usize, among: &Fields) -> Option<usize> {
-        let wanted = self.fields[column].as_ref()?;
-        let has_ids = among.iter().any(|field| conform::field_id(field).is_some());
-        match &self.name_mapping {
-            Some(mapping) if !has_ids => {
-                let mapped = mapping.fields().iter().find(|it| it.field_id() == Some(wanted.id))?;
-                among.iter().position(|field| mapped.names().contains(field.name()))
-            }
-            _ => conform::find(among, wanted),
-        }
+        self.aliases.find(among, self.fields[column].as_ref()?)
     }
 }
 
@@ -248,11 +238,11 @@ impl Decoding {
         let decoded = self.batches.as_mut().and_then(Iterator::next);
         let decoded = decoded.ok_or_else(|| Error::failed("fewer rows than its footer says"))??;
         let count = decoded.num_rows();
-        let Projection { fields, schema, .. } = &self.projection;
+        let Projection { fields, schema, aliases } = &self.projection;
         let columns =
             itertools::izip!(fields, &self.sources, schema.fields()).map(|found| match found {
                 (Some(field), Some(source), target) => {
-                    conform(decoded.column(*source), &field.field_type, target.data_type())
+                    conform(decoded.column(*source), &field.field_type, target.data_type(), aliases)
                         .map_err(|error| error.at(format!("column {}", field.name)))
                 }
                 (.., target) => Ok(new_null_array(target.data_type(), count)),

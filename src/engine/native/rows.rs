@@ -1,7 +1,10 @@
 //! Small ways of reading and reshaping batches.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray,
+    new_null_array,
+};
 use arrow_schema::SchemaRef;
 
 use crate::error::{Error, Result};
@@ -12,7 +15,7 @@ pub fn column<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
 }
 
 /// One of the columns that dynaberg relies on, which a user may have dropped or replaced.
-pub fn typed<'a, T>(
+fn typed<'a, T>(
     rows: &'a RecordBatch,
     name: &str,
     cast: impl FnOnce(&'a ArrayRef) -> Option<T>,
@@ -25,6 +28,14 @@ pub fn typed<'a, T>(
 
 pub fn texts<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a StringArray> {
     typed(rows, name, |column| column.as_string_opt())
+}
+
+pub fn flags<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a BooleanArray> {
+    typed(rows, name, |column| column.as_boolean_opt())
+}
+
+pub fn times<'a>(rows: &'a RecordBatch, name: &str) -> Result<&'a TimestampMicrosecondArray> {
+    typed(rows, name, |column| column.as_primitive_opt())
 }
 
 pub fn text_at(texts: &StringArray, row: usize) -> Option<&str> {

@@ -18,6 +18,8 @@ use crate::schema::table::END;
 
 /// Rows are sorted, and written as a row group, when this many bytes of them wait.
 const ROW_GROUP_BYTES: usize = 32 << 20;
+/// As many as narrow rows make in such a group.
+const MANY_ROWS: usize = 1 << 18;
 /// A file is built in memory, so a Lambda sets its size.
 pub const FULL_FILE_BYTES: usize = 32 << 20;
 
@@ -71,7 +73,7 @@ impl Sink {
         if self.waiting_bytes < ROW_GROUP_BYTES {
             return Ok(Vec::new());
         }
-        self.encode_waiting().await?;
+        self.encode_waiting(MANY_ROWS).await?;
         if self.open.values().map(FileWriter::len).sum::<usize>() < FULL_FILE_BYTES {
             return Ok(Vec::new());
         }
@@ -80,19 +82,21 @@ impl Sink {
 
     /// Completes all files. The sink can then take more rows.
     pub async fn finish(&mut self) -> Result<Vec<Finished>> {
-        self.encode_waiting().await?;
+        self.encode_waiting(0).await?;
         let finish = |((partition, _), writer): (Destination, FileWriter)| {
             compute(move || writer.finish().map(|(content, entry)| (partition, content, entry)))
         };
         together(self.open.drain().map(finish).collect()).await
     }
 
-    async fn encode_waiting(&mut self) -> Result<()> {
+    /// `later_rows` is how many rows a later row group of the same files may have.
+    async fn encode_waiting(&mut self, later_rows: usize) -> Result<()> {
         self.waiting_bytes = 0;
         let encode = |(destination, batches): (Destination, Vec<RecordBatch>)| {
             let (open, layout) = (self.open.remove(&destination), self.layout.clone());
             compute(move || {
-                let row_count = batches.iter().map(RecordBatch::num_rows).sum();
+                let row_count =
+                    batches.iter().map(RecordBatch::num_rows).sum::<usize>().max(later_rows);
                 let mut writer = open.map_or_else(|| FileWriter::new(layout, row_count), Ok)?;
                 writer.add_row_group(batches)?;
                 Ok((destination, writer))

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, MAIN_BRANCH, ManifestContentType, ManifestFile,
-    ManifestListWriter, ManifestWriterBuilder, Operation, Snapshot, StructType, Summary,
+    DataContentType, DataFile, DataFileBuilder, MAIN_BRANCH, ManifestFile, ManifestListWriter,
+    ManifestWriterBuilder, Operation, Snapshot, StructType, Summary, TableMetadataBuilder,
 };
 use itertools::Itertools;
 
-use super::commit::{Commit, Expiry};
+use super::commit::{Commit, Expiry, Prepared};
 use super::manifests::{self, Entry, PartitionId};
 use super::partitions;
 use super::view::View;
@@ -40,12 +40,12 @@ struct Draft<'a> {
     sequence: i64,
 }
 
-pub async fn publish(
+pub async fn prepare(
     view: &View,
     commit: Commit,
     operation: Operation,
     difference: Difference,
-) -> Result<()> {
+) -> Result<Prepared> {
     let (table, metadata) = (&view.table, view.table.metadata());
     let (id, sequence) = (rand::random_range(1..i64::MAX), metadata.next_sequence_number());
     let mut draft = Draft { view, difference: &difference, commit, id, sequence };
@@ -75,10 +75,10 @@ pub async fn publish(
         .with_schema_id(metadata.current_schema_id())
         .build();
     let expiry = Expiry::over_the_cap(table);
-    let published = draft
-        .commit
-        .publish(|builder| expiry.apply(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?));
-    published.await.map(drop)
+    let change = |builder: TableMetadataBuilder| {
+        expiry.apply(builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?)
+    };
+    draft.commit.prepare(change).await
 }
 
 /// A manifest holds data files or delete files, of one partition spec.
@@ -147,7 +147,6 @@ impl Draft<'_> {
         let mut manifest = writer.write_manifest_file().await?;
         let alive: Vec<_> = entries.iter().filter(|entry| !self.removes(entry)).cloned().collect();
         let oldest = alive.iter().map(|entry| entry.sequence).min();
-        debug_assert_eq!(manifest.content == ManifestContentType::Deletes, holds_deletes);
         manifest.manifest_path = self.commit.name("metadata", ".avro");
         manifest.sequence_number = self.sequence;
         manifest.min_sequence_number = oldest.unwrap_or(self.sequence);

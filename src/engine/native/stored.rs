@@ -9,6 +9,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::catalog::{Catalog, Pointer};
+use super::conform::Aliases;
 use super::files::{Files, compute, file_name};
 use super::{Native, types};
 use crate::config::TableName;
@@ -30,6 +31,7 @@ pub struct Document {
     pub metadata: TableMetadata,
     /// The snapshots of tags and of branches other than main, which `metadata` does not list.
     pub pinned: HashSet<i64>,
+    pub aliases: Arc<Aliases>,
 }
 
 impl Document {
@@ -45,8 +47,10 @@ impl Document {
         }
         let References { refs } = serde_json::from_slice(content)?;
         let others = refs.into_iter().flatten().filter(|(name, _)| name != "main");
+        let metadata = serde_json::from_slice(content)?;
         Ok(Self {
-            metadata: serde_json::from_slice(content)?,
+            aliases: Aliases::of(&metadata)?.into(),
+            metadata,
             pinned: others.map(|(_, reference)| reference.snapshot).collect(),
         })
     }

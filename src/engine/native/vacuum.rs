@@ -6,14 +6,14 @@ use foldhash::HashSet;
 use iceberg::spec::SnapshotRef;
 use itertools::Itertools;
 
-use super::commit::{Commit, Expiry, OUR_MARK, tag};
+use super::commit::{Commit, Expiry, OUR_MARK, publish, tag};
 use super::files::{file_name, location, together};
 use super::stored::{Stored, version_in};
 use super::{Native, manifests};
 use crate::change::Time;
 use crate::config::TableName;
 use crate::error::{Error, Result};
-use crate::store::Object;
+use crate::store::{Object, local};
 
 /// How long a file may wait for its commit. Athena ends a statement after four hours at most.
 const LONGEST_WRITE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -79,13 +79,7 @@ async fn needed(table: &Stored) -> Result<HashSet<String>> {
 }
 
 impl Native {
-    /// `is_locked` says that no other dynaberg is writing to the table.
-    pub(super) async fn vacuum(
-        &self,
-        first: &Stored,
-        retention: Duration,
-        is_locked: bool,
-    ) -> Result<()> {
+    pub(super) async fn vacuum(&self, first: &Stored, retention: Duration) -> Result<()> {
         first.require_writable()?;
         if first.property("gc.enabled") == Some(false) {
             return Err(Error::usage(format!(
@@ -104,7 +98,9 @@ impl Native {
         let expired = expiry.snapshots.iter().filter_map(|id| table.metadata().snapshot_by_id(*id));
         let released = needed_by(&table, expired.collect()).await?;
         if !expiry.snapshots.is_empty() {
-            table = Commit::new(&table)?.publish(|builder| expiry.apply(builder)).await?;
+            let prepared = Commit::new(&table)?.prepare(|builder| expiry.apply(builder)).await?;
+            publish(std::slice::from_ref(&prepared)).await?;
+            table = prepared.into_table();
         }
 
         let (needed, now) = (needed(&table).await?, Time::now());
@@ -112,9 +108,10 @@ impl Native {
             let name = object.location.name();
             let is_ours = name.contains(&folder.our_mark);
             let is_overtaken = version_in(name).is_some_and(|version| version <= table.version());
-            let cannot_be_committed = (is_ours || name.ends_with(".metadata.json")) && is_overtaken
-                || is_locked && (is_ours || crate::store::local::is_unfinished(name));
-            let age = if cannot_be_committed { retention } else { retention.max(LONGEST_WRITE) };
+            // Removing an unfinished file only fails the write that is making it.
+            let is_safe_at_any_age = (is_ours || name.ends_with(".metadata.json")) && is_overtaken
+                || local::is_unfinished(name);
+            let age = if is_safe_at_any_age { retention } else { retention.max(LONGEST_WRITE) };
             let is_orphan = folder.could_be_ours(name) && object.modified <= now.minus(age);
             !needed.contains(name) && (released.contains(name) || is_orphan)
         });

@@ -18,7 +18,7 @@ use super::keys::Keys;
 use super::manifests::{self, Entries, Entry};
 use super::reader::{Chunk, Chunks, ParquetFile, Projection, Stretch};
 use super::stored::Stored;
-use super::{bounds, conform, prune};
+use super::{bounds, prune};
 use crate::engine::Snapshot;
 use crate::error::{Error, Result};
 use crate::schema::Column;
@@ -135,7 +135,7 @@ impl View {
             let source = table.fields().iter().find(|source| source.id == field.source_id);
             if let Some(source) = source.filter(|_| field.transform == Transform::Identity)
                 && value.is_some()
-                && conform::find(parquet.fields(), source).is_none()
+                && table.document.aliases.find(parquet.fields(), source).is_none()
             {
                 let cause = format!("{} lacks its partition column {}", entry.uri(), source.name);
                 return Err(

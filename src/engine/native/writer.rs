@@ -16,7 +16,7 @@ use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterPr
 use parquet::schema::types::ColumnPath;
 
 use super::bounds::{self, Scalar};
-use super::conform::conform;
+use super::conform::{Aliases, conform};
 use super::sort;
 use super::stored::Stored;
 use crate::error::{Error, Result};
@@ -94,7 +94,9 @@ impl Layout {
         let columns = columns.map(|(values, field, target)| {
             let conformed = match field.required && values.null_count() > 0 {
                 true => Err(Error::failed("it is required, and a row has no value for it")),
-                false => conform(values, &field.field_type, target.data_type()),
+                false => {
+                    conform(values, &field.field_type, target.data_type(), &Aliases::default())
+                }
             };
             conformed.map_err(|error| {
                 Error::usage(format!("column {} cannot be written: {error}", field.name))

@@ -8,7 +8,7 @@ use aws_sdk_glue::types::{Column, StorageDescriptor, Table, TableInput};
 use iceberg::spec::{NestedField, TableMetadata};
 use itertools::Itertools;
 
-use super::{Catalog, Pointer};
+use super::{Catalog, Pointer, Swap};
 use crate::config::{Location, TableName, Warehouse};
 use crate::engine::glue;
 use crate::engine::native::types;
@@ -76,27 +76,22 @@ impl Catalog for Glue {
         Ok(self.warehouse.table(name))
     }
 
-    async fn swap(
-        &self,
-        name: &TableName,
-        base: Option<&Pointer>,
-        metadata_uri: &str,
-        metadata: &TableMetadata,
-    ) -> Result<()> {
-        let old = base.and_then(|base| base.glue_entry.as_deref());
-        let input = entry(name, old, metadata_uri, metadata)?;
-        let outcome = match old {
-            Some(old) => self.update(name, old, input).await,
-            None => self.create(name, input).await,
-        };
-        let Err(error) = outcome else {
-            return Ok(());
-        };
-        // The SDK repeats a call whose reply was lost, and the repeat conflicts with the original.
-        match self.pointer(name).await {
-            Ok(Some(now)) if now.metadata_uri == metadata_uri => Ok(()),
-            _ => Err(error.at(name)),
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<()> {
+        for Swap { name, base, metadata_uri, metadata } in swaps {
+            let old = base.and_then(|base| base.glue_entry.as_deref());
+            let input = entry(name, old, metadata_uri, metadata)?;
+            let outcome = match old {
+                Some(old) => self.update(name, old, input).await,
+                None => self.create(name, input).await,
+            };
+            // The SDK repeats a call whose reply was lost, and the repeat conflicts with the original.
+            if let Err(error) = outcome
+                && !matches!(self.pointer(name).await, Ok(Some(now)) if now.metadata_uri == *metadata_uri)
+            {
+                return Err(error.at(name));
+            }
         }
+        Ok(())
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {

@@ -20,6 +20,14 @@ pub struct Pointer {
     glue_entry: Option<Arc<aws_sdk_glue::types::Table>>,
 }
 
+/// Points a name at new metadata, or adds the name if there is no `base`.
+pub struct Swap<'a> {
+    pub name: &'a TableName,
+    pub base: Option<&'a Pointer>,
+    pub metadata_uri: &'a str,
+    pub metadata: &'a TableMetadata,
+}
+
 #[async_trait]
 pub trait Catalog: Send + Sync {
     async fn pointer(&self, name: &TableName) -> Result<Option<Pointer>>;
@@ -29,15 +37,9 @@ pub trait Catalog: Send + Sync {
     /// Makes whatever a new table needs around it, and gives its folder.
     async fn make_room(&self, name: &TableName) -> Result<Location>;
 
-    /// Points the name at new metadata, or adds it if there is no `base`. A conflict if the entry
-    /// is no longer `base`. After any error the change may have happened all the same.
-    async fn swap(
-        &self,
-        name: &TableName,
-        base: Option<&Pointer>,
-        metadata_uri: &str,
-        metadata: &TableMetadata,
-    ) -> Result<()>;
+    /// Makes the swaps in order, and all at once if the catalog can. A conflict if an entry is no
+    /// longer its swap's base. After any error they may have happened all the same.
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<()>;
 
     /// Removes the entry and none of the table's files.
     async fn remove(&self, name: &TableName) -> Result<()>;

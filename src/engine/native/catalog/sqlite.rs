@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iceberg::spec::TableMetadata;
 use itertools::Itertools;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 
-use super::{Catalog, Pointer};
+use super::{Catalog, Pointer, Swap};
 use crate::config::{Location, TableName, Warehouse};
 use crate::engine::native::files::{compute, location};
 use crate::error::{Error, ErrorKind, Result};
@@ -53,17 +52,18 @@ impl Sqlite {
     /// Gives the default, and creates nothing, if there is no catalog yet.
     async fn query<T: Default + Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let file = self.file();
         compute(move || {
             if !file.try_exists().map_err(|error| Error::failed(error).at(file.display()))? {
                 return Ok(T::default());
             }
-            let run = |catalog: Connection| match catalog.table_exists(None, "iceberg_tables")? {
-                true => work(&catalog),
-                false => Ok(T::default()),
-            };
+            let run =
+                |mut catalog: Connection| match catalog.table_exists(None, "iceberg_tables")? {
+                    true => work(&mut catalog),
+                    false => Ok(T::default()),
+                };
             connect(&file, OpenFlags::empty()).and_then(run).map_err(|error| failure(&file, error))
         })
         .await
@@ -165,34 +165,32 @@ impl Catalog for Sqlite {
         Ok(Warehouse(Location::Local(absolute)).table(name))
     }
 
-    async fn swap(
-        &self,
-        name: &TableName,
-        base: Option<&Pointer>,
-        metadata_uri: &str,
-        _: &TableMetadata,
-    ) -> Result<()> {
-        let ((database, table), new) = (parts(name), metadata_uri.to_owned());
-        let old = base.map(|base| base.metadata_uri.clone());
-        let changed = self.query(move |catalog| match old {
-            Some(old) => catalog.execute(
-                &format!(
-                    "UPDATE iceberg_tables SET metadata_location = ?3, previous_metadata_location = ?4
-                     WHERE {THE_TABLE} AND metadata_location = ?4"
-                ),
-                (database, table, new, old),
-            ),
-            None => catalog.execute(
-                "INSERT OR IGNORE INTO iceberg_tables
-                 (catalog_name, table_namespace, table_name, metadata_location)
-                 VALUES ('dynaberg', ?1, ?2, ?3)",
-                (database, table, new),
-            ),
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<()> {
+        let update = format!(
+            "UPDATE iceberg_tables SET metadata_location = ?3, previous_metadata_location = ?4
+             WHERE {THE_TABLE} AND metadata_location = ?4"
+        );
+        let insert = "INSERT OR IGNORE INTO iceberg_tables
+            (catalog_name, table_namespace, table_name, metadata_location, previous_metadata_location)
+            VALUES ('dynaberg', ?1, ?2, ?3, ?4)";
+        let values = |swap: &Swap<'_>| {
+            let ((database, table), new) = (parts(swap.name), swap.metadata_uri.to_owned());
+            (database, table, new, swap.base.map(|base| base.metadata_uri.clone()))
+        };
+        let rows: Vec<_> = swaps.iter().map(values).collect();
+        let is_done = self.query(move |catalog| {
+            let change = catalog.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for row in rows {
+                if change.execute(if row.3.is_some() { &update } else { insert }, row)? == 0 {
+                    return Ok(false);
+                }
+            }
+            change.commit().map(|()| true)
         });
-        match changed.await? {
-            0 => Err(Error::conflict(format!("{name}: another writer committed first"))),
-            _ => Ok(()),
-        }
+        is_done
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::conflict("another writer committed first"))
     }
 
     async fn remove(&self, name: &TableName) -> Result<()> {

@@ -50,7 +50,7 @@ async fn vacuum_spares_a_file_for_as_long_as_its_commit_could_succeed() {
         base.files.put(uri, "rows".into()).await.unwrap();
     }
     let survivors = async || {
-        mirror.engine.vacuum(&base, Duration::ZERO, false).await.unwrap();
+        mirror.vacuum(Duration::ZERO).await;
         let has = |ending| mirror.files("data").iter().any(|name| name.ends_with(ending));
         (has("in-flight.parquet"), has("theirs.parquet"))
     };

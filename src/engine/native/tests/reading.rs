@@ -1,5 +1,10 @@
-//! What a read gives, and what the engine says of warehouses that are missing or moved.
+//! What a read gives, and what the engine says of tables and warehouses that it cannot use.
 
+use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, FormatVersion, Operation};
+
+use super::super::commit::{Commit, publish};
+use super::super::snapshot::{self, Difference};
+use super::super::view::View;
 use super::*;
 use crate::engine::{Snapshot, Versions};
 
@@ -60,4 +65,38 @@ async fn a_copied_catalog_does_not_write_into_the_original() {
     mirror.engine = engine(&folder.join("warehouse2"));
     let error = mirror.try_merge(&[(1, 1, Some("a"))]).await.unwrap_err();
     assert!(error.to_string().contains("moved or copied"), "{error}");
+}
+
+#[tokio::test]
+async fn files_that_would_be_misread_are_refused() {
+    for (content, format, cause) in [
+        (DataContentType::EqualityDeletes, DataFileFormat::Parquet, "has equality deletes"),
+        (DataContentType::Data, DataFileFormat::Orc, "has files in the orc format"),
+    ] {
+        let mut mirror = Fixture::new(Mode::Upsert, &[]).await;
+        let stored = mirror.engine.load(&mirror.table.name).await.unwrap();
+        let mut file = DataFileBuilder::default();
+        file.content(content).file_format(format).file_path("theirs".into());
+        let added = vec![(0, file.record_count(1).file_size_in_bytes(1).build().unwrap())];
+        let (view, commit) =
+            (View::open(&stored, None).await.unwrap(), Commit::new(&stored).unwrap());
+        let difference = Difference { added, ..Default::default() };
+        let prepared = snapshot::prepare(&view, commit, Operation::Overwrite, difference);
+        publish(&[prepared.await.unwrap()]).await.unwrap();
+        mirror.forget();
+        let read = mirror.engine.read(&mirror.table, Selection::default()).await.err();
+        for error in [read, mirror.try_merge(&[(1, 1, None)]).await.err()] {
+            assert!(error.as_ref().unwrap().to_string().contains(cause), "{error:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_version_3_table_is_not_written() {
+    let mirror = Fixture::new(Mode::Upsert, &[]).await;
+    let commit = Commit::new(&mirror.engine.load(&mirror.table.name).await.unwrap()).unwrap();
+    let upgrade = commit.prepare(|table| table.upgrade_format_version(FormatVersion::V3));
+    publish(&[upgrade.await.unwrap()]).await.unwrap();
+    let error = mirror.try_merge(&[(1, 1, None)]).await.unwrap_err();
+    assert_eq!(error.to_string(), "db.t is an Iceberg v3 table; dynaberg writes only v2");
 }
