@@ -55,9 +55,12 @@ impl Error {
         self
     }
 
-    /// Puts the place (a file, a table) in front of the cause.
+    /// Puts the place (a file, a table) in front of the cause, unless the cause starts with it.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        let place = place.to_string();
+        if !self.message.strip_prefix(&place).is_some_and(|rest| rest.starts_with([':', ' '])) {
+            self.message = format!("{place}: {}", self.message);
+        }
         self
     }
 
