@@ -96,7 +96,12 @@ impl Position {
 
     /// The time in the text of a position.
     pub fn time_of(text: &str) -> Option<Time> {
-        Time::parse(text.get(..Time::WIDTH)?)
+        // Its fields are at fixed places, and a history needs two for every version that it writes.
+        let field = |range| text.get::<std::ops::Range<usize>>(range)?.parse().ok();
+        let date = Time::parse_date(text.get(..10)?)?;
+        let time =
+            date.and_hms_micro_opt(field(11..13)?, field(14..16)?, field(17..19)?, field(20..26)?)?;
+        Time::from_micros(time.and_utc().timestamp_micros())
     }
 
     pub fn time(&self) -> Time {
