@@ -85,7 +85,10 @@ async fn a_table_that_took_anothers_folder_never_removes_the_others_files() {
     let mirror = Fixture::new(Mode::Upsert, &[]).await;
     mirror.merge(&[(1, 1, Some("a"))]).await;
     let catalog = rusqlite::Connection::open(mirror.folder.path().join("warehouse/catalog.db"));
-    catalog.unwrap().execute("UPDATE iceberg_tables SET table_name = 'renamed'", []).unwrap();
+    catalog
+        .unwrap()
+        .execute("UPDATE iceberg_tables SET table_name = 'renamed' WHERE table_name = 't'", [])
+        .unwrap();
     let Table { name, columns, .. } = &mirror.table;
     mirror.write(Write::Create { name, columns, partition_by: &[] }).await;
     mirror.merge(&[(2, 1, Some("b"))]).await;
