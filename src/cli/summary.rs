@@ -9,9 +9,11 @@ use crate::error::{Error, Result};
 use crate::pipeline::{Context, Report, TableReport};
 
 #[derive(Serialize)]
-struct Summary<'a> {
+struct Summary<'a, Own> {
     #[serde(flatten)]
     report: &'a Report,
+    #[serde(flatten)]
+    own: Own,
     dead_letters: u64,
     warnings: &'a [String],
     dry_run: bool,
@@ -27,6 +29,18 @@ pub fn print(
     warnings: &[String],
     result: Result<()>,
 ) -> Result<Outcome> {
+    print_with(context, output, report, warnings, result, ((), Vec::new()))
+}
+
+/// As [`print`], followed by a command's own members under `--json`, and its own lines.
+pub fn print_with(
+    context: &Context,
+    output: &Output,
+    report: &Report,
+    warnings: &[String],
+    result: Result<()>,
+    (own, own_lines): (impl Serialize, Vec<String>),
+) -> Result<Outcome> {
     warnings
         .iter()
         .cloned()
@@ -35,6 +49,7 @@ pub fn print(
     let statements = context.take_statements();
     let summary = Summary {
         report,
+        own,
         dead_letters: report.dead_letters(),
         warnings,
         dry_run: context.is_dry_run(),
@@ -48,7 +63,8 @@ pub fn print(
     let lines = (report.records > 0 && result.is_ok())
         .then(|| format!("Read {}.", counted(report.records, "record", "records")))
         .into_iter()
-        .chain(tables.flat_map(table_lines));
+        .chain(tables.flat_map(table_lines))
+        .chain(own_lines);
     output.report(&summary, with_statements(context, &statements, lines))?;
     Ok(match result {
         Err(error) => Outcome::Failed(error),

@@ -52,6 +52,8 @@ pub struct Settings {
     pub tombstone_lifetime: Duration,
     /// Never empty.
     pub targets: Vec<Target>,
+    /// Whether `--table` chose one of several.
+    pub leaves_out_targets: bool,
 }
 
 /// The folder that holds everything dynaberg writes. Its layout is part of the stored format.
@@ -80,8 +82,13 @@ impl Warehouse {
         self.private("checkpoints")
     }
 
+    /// Has a folder for each table.
+    pub fn all_dead_letters(&self) -> Location {
+        self.private("dead-letters")
+    }
+
     pub fn dead_letters(&self, table: &TableName) -> Location {
-        self.private("dead-letters").join(&table.to_string())
+        self.all_dead_letters().join(&table.to_string())
     }
 
     /// Logged changes that wait for the committer, in a folder for each table.

@@ -98,6 +98,7 @@ impl Options {
     pub fn settle(self, file: Self, default_engine: EngineKind) -> Result<Settings> {
         let mut targets =
             if file.targets.is_empty() { vec![Target::default()] } else { file.targets };
+        let leaves_out_targets = targets.len() > 1 && self.table.is_some();
         if targets.len() > 1 {
             if !targets.iter().all(|target| target.table.is_some())
                 || !targets.iter().map(|target| &target.table).all_unique()
@@ -146,6 +147,7 @@ impl Options {
                 self.tombstone_secs.or(file.tombstone_secs).unwrap_or(DEFAULT_TOMBSTONE_SECS),
             ),
             targets,
+            leaves_out_targets,
         };
         if settings.engine == EngineKind::Athena && settings.warehouse.0.is_local() {
             return Err(Error::usage("the athena engine needs a warehouse on S3")

@@ -44,18 +44,21 @@ impl Backlog {
 
 /// The queue of each table that the settings name or, if they name none, of each that has one.
 pub async fn queues(context: &Context) -> Result<Vec<Queue>> {
+    queues_below(context, &context.settings.warehouse.pending_logs()).await
+}
+
+/// As [`queues`], for any `root` that has a folder for each table.
+pub async fn queues_below(context: &Context, root: &Location) -> Result<Vec<Queue>> {
     let mut queues = Vec::new();
     for target in &context.settings.targets {
         let queue = |(name, objects)| Queue { target: target.clone(), name, objects };
         if let Some(name) = &target.table {
-            queues.push(queue((name.clone(), objects(context, name).await?)));
+            queues.push(queue((name.clone(), list(context, &root.join(&name.to_string())).await?)));
             continue;
         }
-        let root = context.settings.warehouse.pending_logs();
-        let table_of = |object: &Object| {
-            path_below(&root, object).split('/').next()?.parse::<TableName>().ok()
-        };
-        let found = list(context, &root)
+        let table_of =
+            |object: &Object| path_below(root, object).split('/').next()?.parse::<TableName>().ok();
+        let found = list(context, root)
             .await?
             .into_iter()
             .filter_map(|object| Some((table_of(&object)?, object)));

@@ -50,6 +50,11 @@ impl Router {
         Ok(Self { hides_anything: routes.iter().any(|route| !route.privacy.is_empty()), routes })
     }
 
+    /// Whether any target takes the table that this record is from.
+    pub fn reads(&self, record: &Record) -> bool {
+        self.routes.iter().any(|route| route.reads(record))
+    }
+
     /// Each target's share of these changes, in the order of the settings' targets.
     pub fn route(&mut self, entries: Vec<Entry>) -> Result<Vec<Routed>> {
         self.route_by(entries, Filter::op_for)

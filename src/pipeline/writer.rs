@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::report::MAX_NAMED_DEAD_LETTERS;
 use super::{Context, Routed, TableReport, change_log, dead_letters, retry, stored};
 use crate::change::{Change, Rejected};
-use crate::config::{Mode, OnDelete, TableName, Target};
+use crate::config::{Location, Mode, OnDelete, TableName, Target};
 use crate::engine::{Write, Written};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::{GONE, POSITION, PREFIX, START};
@@ -54,6 +54,19 @@ impl Writer {
 
     /// Applies this target's share of a batch. All of it is durable when this returns `Ok`.
     pub async fn apply(&self, share: Routed) -> Result<()> {
+        self.keep(&share).await?;
+        self.apply_unlogged(share).await
+    }
+
+    /// As [`Writer::apply`] for dead letters, which cannot show that the table is the wrong one.
+    /// What still fails is returned instead of being set aside.
+    pub(super) async fn apply_again(&self, share: Routed) -> Result<Vec<Rejected>> {
+        self.has_seen_the_key.store(true, Relaxed);
+        self.keep(&share).await?;
+        self.merge_share(share).await
+    }
+
+    async fn keep(&self, share: &Routed) -> Result<()> {
         if self.context.settings.keep_log {
             change_log::write(
                 &self.context,
@@ -63,11 +76,16 @@ impl Writer {
             )
             .await?;
         }
-        self.apply_unlogged(share).await
+        Ok(())
     }
 
     /// As [`Writer::apply`], for changes that are in the log already or do not belong there.
     pub async fn apply_unlogged(&self, share: Routed) -> Result<()> {
+        let rejected = self.merge_share(share).await?;
+        self.set_aside(&rejected).await.map(drop)
+    }
+
+    async fn merge_share(&self, share: Routed) -> Result<Vec<Rejected>> {
         let Routed { mut changes, mut rejected, unmatched } = share;
         if self.target.flags_deletes()
             && changes.iter().any(|change| change.op.removes() && change.old.is_none())
@@ -83,7 +101,7 @@ impl Writer {
                 u64::try_from(started.elapsed().as_millis()).unwrap_or_default();
         }
         self.tally().unmatched += unmatched;
-        self.set_aside(&rejected).await
+        Ok(rejected)
     }
 
     /// Leaves this target's share of a batch in the pending log. It does not touch the table.
@@ -196,11 +214,12 @@ impl Writer {
             .collect())
     }
 
-    async fn set_aside(&self, rejected: &[Rejected]) -> Result<()> {
+    /// Returns the file that it wrote, if any.
+    pub(super) async fn set_aside(&self, rejected: &[Rejected]) -> Result<Option<Location>> {
         if rejected.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        dead_letters::write(&self.context, &self.name, rejected).await?;
+        let file = dead_letters::write(&self.context, &self.name, rejected).await?;
         let mut report = self.tally();
         let room = MAX_NAMED_DEAD_LETTERS - report.dead_letter_reasons.len();
         report.dead_letters += rejected.len() as u64;
@@ -212,7 +231,7 @@ impl Writer {
         );
         report.dead_letter_location =
             Some(self.context.settings.warehouse.dead_letters(&self.name).to_string());
-        Ok(())
+        Ok(Some(file))
     }
 
     /// Plans again after every step, since another writer may have taken it first, and differently.

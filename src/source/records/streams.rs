@@ -28,7 +28,11 @@ pub fn is_record(fields: &Fields<'_>) -> bool {
 
 /// A wrong view type spoils every record, so it stops the run instead of setting them all aside.
 pub fn check_view_type(fields: &Fields<'_>) -> Result<()> {
-    match fields.view_type.and_then(scalar_text).as_deref() {
+    check_view(fields.view_type.and_then(scalar_text).as_deref())
+}
+
+pub fn check_view(view_type: Option<&str>) -> Result<()> {
+    match view_type {
         Some(view @ ("KEYS_ONLY" | "OLD_IMAGE")) => Err(Error::input(format!(
             "the stream's view type is {view}, so its records lack the items' new values"
         ))
