@@ -2,17 +2,22 @@
 
 mod changes_file;
 mod comparison;
+mod generate;
 mod history;
 mod init;
+mod interrupt;
 mod maintain;
 mod output;
+mod redrive;
 mod replay;
 mod row_args;
 mod rows;
 mod show;
+mod smoke;
 mod snapshot;
 mod status;
 mod summary;
+mod tail;
 mod verify;
 
 use std::process::ExitCode;
@@ -59,6 +64,8 @@ enum Command {
     Snapshot(snapshot::Arguments),
     /// Compare a table with a full copy and audit it, changing nothing
     Verify(verify::Arguments),
+    /// Follow a live DynamoDB stream, without Lambda
+    Tail(tail::Arguments),
     /// Print a table's rows, now or at an earlier time
     Show(show::Arguments),
     /// Print the versions of one item, with what changed marked
@@ -69,6 +76,12 @@ enum Command {
     Status,
     /// Commit pending changes, then compact files and remove expired ones
     Maintain,
+    /// Try dead letters, or Lambda's on-failure records, again
+    Redrive(redrive::Arguments),
+    /// Make up employees and changes, as Lambda events or in a DynamoDB table
+    Generate(generate::Arguments),
+    /// Check every kind of statement on scratch tables, and drop them
+    Smoke(smoke::Arguments),
 }
 
 /// How a command ended, when it got far enough to report.
@@ -114,6 +127,10 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Outcome> {
         Command::Snapshot(arguments) => snapshot::run(arguments, &context, output).await,
         Command::Verify(arguments) => verify::run(arguments, &context, output).await,
         Command::Show(arguments) => show::run(arguments, &context, output).await,
+        Command::Tail(arguments) => tail::run(arguments, &context, output).await,
+        Command::Redrive(arguments) => redrive::run(arguments, &context, output).await,
+        Command::Generate(arguments) => generate::run(arguments, &context, output).await,
+        Command::Smoke(arguments) => smoke::run(arguments, &context, output).await,
         Command::Status => status::run(&context, output).await,
         Command::Maintain => maintain::run(&context, output).await,
         Command::Init(arguments) => init::run(arguments, has_config, &context, output).await,

@@ -14,13 +14,17 @@ mod partial;
 pub mod pending;
 pub mod plain;
 mod privacy;
+mod recording;
+pub mod redrive;
 pub mod replay;
 mod report;
 mod retry;
 mod route;
+pub mod smoke;
 pub mod snapshot;
 pub mod status;
 pub mod stored;
+pub mod tail;
 mod writer;
 
 pub use context::Context;

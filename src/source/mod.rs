@@ -3,8 +3,10 @@
 pub mod copy;
 mod event;
 pub mod export;
+pub mod generate;
 pub mod input;
 pub mod json;
+pub mod live;
 mod progress;
 mod recorded;
 mod records;

@@ -1,5 +1,6 @@
 //! What the tests share: a private warehouse, the stack, records, and the model.
 
+pub mod dynamodb;
 pub mod lake;
 pub mod lambda;
 pub mod model;

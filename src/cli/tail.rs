@@ -1,0 +1,83 @@
+//! `dynaberg tail`: follows a live DynamoDB stream, without Lambda.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::output::{self, Output, counted};
+use super::{Outcome, interrupt, summary};
+use crate::error::Result;
+use crate::pipeline::tail::{Plan, tail};
+use crate::pipeline::{Context, Report};
+
+const LOCAL_WINDOW_SECS: u64 = 2;
+/// Each commit on S3 is paid for, and leaves metadata behind.
+const S3_WINDOW_SECS: u64 = 60;
+/// A longer wait would let shard iterators expire, and the stream run away.
+const MAX_WINDOW_SECS: u64 = 3_600;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dynaberg tail Orders --table shop.orders --mode scd2
+  dynaberg tail Orders --until-caught-up --record orders.jsonl")]
+pub struct Arguments {
+    /// A DynamoDB table's name, or a stream's ARN
+    #[arg(value_name = "TABLE")]
+    source: String,
+    /// Stop when the changes made before the start have been applied
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Ignore the checkpoint, and read all that the stream still holds
+    #[arg(long)]
+    from_start: bool,
+    /// Also append the records to a file that `replay` reads
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// The longest that a record waits for its commit [default: 2; 60 on S3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=MAX_WINDOW_SECS))]
+    window_secs: Option<u64>,
+    /// How many empty pages in a row are taken for the end of an open shard
+    #[arg(long, value_name = "N", default_value = "100", hide_short_help = true)]
+    empty_pages: NonZeroU32,
+}
+
+pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
+    let usual_window =
+        if context.settings.warehouse.0.is_local() { LOCAL_WINDOW_SECS } else { S3_WINDOW_SECS };
+    let plan = Plan {
+        source: arguments.source.trim().to_owned(),
+        window: Duration::from_secs(arguments.window_secs.unwrap_or(usual_window)),
+        // A dry run prints its statements at the end, so it must have one.
+        until_caught_up: arguments.until_caught_up || context.is_dry_run(),
+        empty_pages: arguments.empty_pages.get(),
+        from_start: arguments.from_start,
+        record: arguments.record,
+    };
+    let stop = interrupt::listen("committing what has been read");
+    let (report, result) = tail(context, &plan, &stop, |report| {
+        if !context.is_dry_run() {
+            note_progress(report);
+        }
+    })
+    .await;
+    summary::print(context, output, &report, &[], result)
+}
+
+/// A run may last for months, so trouble cannot wait for the final report.
+fn note_progress(report: &Report) {
+    let newest = report.tables.iter().filter_map(|table| table.newest_change).max();
+    let rescued = report.tables.iter().map(|table| table.rescued.values).sum();
+    let dropped = report.tables.iter().map(|table| table.dropped.values).sum();
+    let troubles =
+        [(report.dead_letters(), "set aside"), (rescued, "rescued"), (dropped, "dropped")];
+    let parts = [format!("{} so far", counted(report.records, "record", "records"))]
+        .into_iter()
+        .chain(newest.map(|time| format!("up to {} UTC", time.start_of_second().to_utc())))
+        .chain(
+            troubles
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, what)| format!("{count} {what}")),
+        );
+    output::note("committed", parts.collect::<Vec<_>>().join(", "));
+}

@@ -1,0 +1,135 @@
+//! A DynamoDB table for `generate` to write to.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::client::Waiters;
+use aws_sdk_dynamodb::error::ProvideErrorMetadata;
+use aws_sdk_dynamodb::primitives::Blob;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType,
+    ScalarAttributeType, StreamSpecification, StreamViewType,
+};
+
+use crate::change::{Item, SetKind, Value};
+use crate::error::{Error, Result};
+use crate::source::generate::{Generated, KEY};
+use crate::store::aws::{Aws, call_error};
+
+const MAX_CREATION_TIME: Duration = Duration::from_secs(300);
+
+pub struct DemoTable {
+    client: Client,
+    name: String,
+}
+
+impl DemoTable {
+    pub async fn new(aws: &Aws, name: &str) -> Self {
+        Self { client: aws.dynamodb().await.clone(), name: name.to_owned() }
+    }
+
+    /// A table with another key is refused.
+    pub async fn exists(&self) -> Result<bool> {
+        let table = match self.client.describe_table().table_name(&self.name).send().await {
+            Err(error) if error.code() == Some("ResourceNotFoundException") => return Ok(false),
+            reply => reply.map_err(|error| call_error("dynamodb:DescribeTable", error))?.table,
+        };
+        let (key, kind) = key()?;
+        if table.is_some_and(|table| {
+            table.key_schema() == [key] && table.attribute_definitions().contains(&kind)
+        }) {
+            return Ok(true);
+        }
+        Err(Error::usage(format!("the key of {} is not the number {KEY}", self.name))
+            .next("name a new table, and pass --create"))
+    }
+
+    pub async fn is_empty(&self) -> Result<bool> {
+        let reply = self.client.scan().table_name(&self.name).limit(1).send().await;
+        let reply = reply.map_err(|error| call_error("dynamodb:Scan", error))?;
+        Ok(reply.count == 0)
+    }
+
+    pub async fn create(&self) -> Result<()> {
+        let (key, kind) = key()?;
+        let stream = StreamSpecification::builder()
+            .stream_enabled(true)
+            .stream_view_type(StreamViewType::NewAndOldImages);
+        let request = self
+            .client
+            .create_table()
+            .table_name(&self.name)
+            .key_schema(key)
+            .attribute_definitions(kind);
+        let request = request
+            .billing_mode(BillingMode::PayPerRequest)
+            .stream_specification(stream.build().map_err(Error::failed)?);
+        request.send().await.map_err(|error| call_error("dynamodb:CreateTable", error))?;
+        let ready = self
+            .client
+            .wait_until_table_exists()
+            .table_name(&self.name)
+            .wait(MAX_CREATION_TIME)
+            .await;
+        ready
+            .map(drop)
+            .map_err(|error| Error::failed(format!("{} did not become active: {error}", self.name)))
+    }
+
+    pub async fn write(&self, change: &Generated) -> Result<()> {
+        match &change.new {
+            Some(item) => {
+                let request =
+                    self.client.put_item().table_name(&self.name).set_item(Some(attributes(item)));
+                request
+                    .send()
+                    .await
+                    .map(drop)
+                    .map_err(|error| call_error("dynamodb:PutItem", error))
+            }
+            None => {
+                let request = self
+                    .client
+                    .delete_item()
+                    .table_name(&self.name)
+                    .set_key(Some(attributes(&change.key())));
+                request
+                    .send()
+                    .await
+                    .map(drop)
+                    .map_err(|error| call_error("dynamodb:DeleteItem", error))
+            }
+        }
+    }
+}
+
+fn key() -> Result<(KeySchemaElement, AttributeDefinition)> {
+    let key = KeySchemaElement::builder().attribute_name(KEY).key_type(KeyType::Hash);
+    let kind =
+        AttributeDefinition::builder().attribute_name(KEY).attribute_type(ScalarAttributeType::N);
+    Ok((key.build().map_err(Error::failed)?, kind.build().map_err(Error::failed)?))
+}
+
+fn attributes(item: &Item) -> HashMap<String, AttributeValue> {
+    item.iter().map(|(name, value)| (name.to_string(), attribute(value))).collect()
+}
+
+fn attribute(value: &Value) -> AttributeValue {
+    let texts =
+        |members: &[Value]| members.iter().map(|member| member.to_text().into_owned()).collect();
+    match value {
+        Value::Null => AttributeValue::Null(true),
+        Value::Bool(flag) => AttributeValue::Bool(*flag),
+        Value::String(text) => AttributeValue::S(text.to_string()),
+        Value::Number(number) => AttributeValue::N(number.as_str().to_owned()),
+        Value::Binary(bytes) => AttributeValue::B(Blob::new(bytes.clone())),
+        Value::Set(SetKind::Strings, members) => AttributeValue::Ss(texts(members)),
+        Value::Set(SetKind::Numbers, members) => AttributeValue::Ns(texts(members)),
+        Value::Set(SetKind::Binaries, members) => AttributeValue::Bs(
+            members.iter().filter_map(|member| attribute(member).as_b().ok().cloned()).collect(),
+        ),
+        Value::List(elements) => AttributeValue::L(elements.iter().map(attribute).collect()),
+        Value::Map(item) => AttributeValue::M(attributes(item)),
+    }
+}

@@ -1,0 +1,305 @@
+//! Reads all shards of a stream, each parent to its end before its children.
+//!
+//! The calls take `&self` and hand back what they fetched, which the `take_*` methods then
+//! absorb. So a call can be retried or dropped at any point, and no record is passed over.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use itertools::Itertools;
+use tokio::time::Instant;
+
+use super::checkpoint::{Checkpoint, Mark};
+use super::record;
+use super::stream::{Listing, Page, Start, Stream};
+use crate::change::{Entry, Time};
+use crate::error::{Error, Result};
+
+const RETENTION: Duration = Duration::from_secs(24 * 3_600);
+/// A page holds up to 1 MB, so this bounds memory however many shards there are.
+const SHARDS_AT_ONCE: usize = 16;
+/// Between pages of a shard that has been caught up with. Lambda also asks four times a second.
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(4);
+/// While a shard has ended and its children have not been seen.
+const CHILD_LISTING_PAUSE: Duration = Duration::from_secs(2);
+const LISTING_PAUSE: Duration = Duration::from_secs(60);
+
+pub struct Follower {
+    stream: Stream,
+    /// Those that the stream lists, which is a day's worth.
+    shards: BTreeMap<String, Cursor>,
+    started: Time,
+    /// How many empty pages in a row are taken for the end of an open shard.
+    empty_pages: u32,
+    listed: Instant,
+    /// A shard has ended or been caught up with since the last listing.
+    is_listing_stale: bool,
+    is_disabled: bool,
+}
+
+#[derive(Default)]
+struct Cursor {
+    parent: Option<String>,
+    is_closed: bool,
+    mark: Mark,
+    /// The stream may drop this shard's start as we get to it, and nothing promised is lost.
+    may_be_trimmed: bool,
+    iterator: Option<String>,
+    empty_pages: u32,
+    is_caught_up: bool,
+    pause: Duration,
+    due: Option<Instant>,
+}
+
+pub struct Listed(Listing);
+
+/// A page for each of some shards. `None` where the shard's place is gone.
+pub struct Fetched(Vec<(String, Option<Page>)>);
+
+impl Follower {
+    fn new(stream: &Stream, empty_pages: u32) -> Self {
+        Self {
+            stream: stream.clone(),
+            shards: BTreeMap::new(),
+            started: Time::now(),
+            empty_pages,
+            listed: Instant::now(),
+            is_listing_stale: false,
+            is_disabled: false,
+        }
+    }
+
+    /// Goes on from the earliest of the targets' checkpoints, or from the stream's oldest record
+    /// if one has none. Fails if the stream no longer reaches back to one of them.
+    pub async fn start(
+        stream: &Stream,
+        checkpoints: &[Option<Checkpoint>],
+        empty_pages: u32,
+    ) -> Result<Self> {
+        let mut follower = Self::new(stream, empty_pages);
+        let Some(listing) = stream.list().await? else {
+            return Err(match checkpoints.iter().any(Option::is_some) {
+                true => stream.gap(format!("the checkpoint's stream, {}, is gone", stream.arn)),
+                false => Error::failed(format!("there is no stream {}", stream.arn)).next(
+                    "check the ARN and AWS_REGION; a stream is removed a day after it is disabled",
+                ),
+            });
+        };
+        follower.take_listing(Listed(listing))?;
+        for checkpoint in checkpoints.iter().flatten().dedup() {
+            follower.check_reach(checkpoint).await?;
+        }
+        let earliest = checkpoints.iter().cloned().reduce(|a, b| Some(a?.earliest(&b?))).flatten();
+        for (id, cursor) in &mut follower.shards {
+            cursor.mark =
+                earliest.as_ref().and_then(|from| from.shards.get(id)).cloned().unwrap_or_default();
+            cursor.may_be_trimmed = earliest.is_none();
+        }
+        Ok(follower)
+    }
+
+    async fn check_reach(&self, checkpoint: &Checkpoint) -> Result<()> {
+        for (id, mark) in &checkpoint.shards {
+            let is_held = match mark {
+                Mark::Finished => true,
+                _ if !self.shards.contains_key(id) => false,
+                Mark::Unread => true,
+                Mark::After(last) => self.stream.iterator(id, Start::After(last)).await?.is_some(),
+            };
+            if !is_held {
+                return Err(self.trimmed(id));
+            }
+        }
+        // A shard read from its oldest record does not tell that older ones were dropped.
+        let mark = |id: &String| checkpoint.shards.get(id).unwrap_or(&Mark::Unread);
+        let is_next = |cursor: &Cursor| {
+            cursor.parent.as_ref().is_none_or(|parent| {
+                !self.shards.contains_key(parent) || *mark(parent) == Mark::Finished
+            })
+        };
+        let starts_a_shard =
+            self.shards.iter().any(|(id, cursor)| *mark(id) == Mark::Unread && is_next(cursor));
+        if starts_a_shard && checkpoint.saved < self.started.minus(RETENTION) {
+            return Err(self.stream.gap(format!(
+                "the checkpoint is from {} UTC, and the stream keeps changes for 24 hours",
+                checkpoint.saved
+            )));
+        }
+        Ok(())
+    }
+
+    fn trimmed(&self, shard: &str) -> Error {
+        self.stream.gap(format!("the stream has dropped changes of {shard} that were not applied; it keeps them for 24 hours"))
+    }
+
+    /// The place after all entries handed out so far.
+    pub fn checkpoint(&self) -> Checkpoint {
+        let marks = self.shards.iter().map(|(id, cursor)| (id.clone(), cursor.mark.clone()));
+        Checkpoint::new(&self.stream.arn, marks.collect())
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = (&String, &Cursor)> {
+        self.shards.iter().filter(|(_, cursor)| cursor.mark != Mark::Finished)
+    }
+
+    fn readable(&self) -> impl Iterator<Item = (&String, &Cursor)> {
+        self.unfinished().filter(|(_, cursor)| {
+            let parent = cursor.parent.as_ref().and_then(|parent| self.shards.get(parent));
+            parent.is_none_or(|parent| parent.mark == Mark::Finished)
+        })
+    }
+
+    /// Whether a shard has ended whose children the stream does not list yet.
+    fn awaits_children(&self) -> bool {
+        let parents: std::collections::HashSet<_> =
+            self.shards.values().filter_map(|cursor| cursor.parent.as_ref()).collect();
+        let is_childless = |(id, cursor): (&String, &Cursor)| {
+            cursor.mark == Mark::Finished && !parents.contains(id)
+        };
+        !self.is_disabled && (self.shards.is_empty() || self.shards.iter().any(is_childless))
+    }
+
+    fn is_at_every_tip(&self) -> bool {
+        self.unfinished().all(|(_, cursor)| cursor.is_caught_up && !cursor.is_closed)
+    }
+
+    /// Whether everything written before the start has been handed out, as far as can be told.
+    pub fn is_caught_up(&self) -> bool {
+        !self.is_listing_stale && self.is_at_every_tip()
+    }
+
+    /// Whether the stream is disabled and has been read to its end.
+    pub fn has_ended(&self) -> bool {
+        self.is_disabled && self.unfinished().next().is_none()
+    }
+
+    fn listing_due(&self) -> Instant {
+        self.listed
+            + match self.is_listing_stale {
+                true if self.is_at_every_tip() || self.readable().next().is_none() => {
+                    Duration::ZERO
+                }
+                true => CHILD_LISTING_PAUSE,
+                false if self.awaits_children() => CHILD_LISTING_PAUSE,
+                false => LISTING_PAUSE,
+            }
+    }
+
+    /// When there is next something to ask for.
+    pub fn next_call(&self) -> Instant {
+        let pages = self.readable().map(|(_, cursor)| cursor.due.unwrap_or(self.listed));
+        pages.fold(self.listing_due(), Instant::min)
+    }
+
+    /// Lists the shards, if that is due.
+    pub async fn list(&self) -> Result<Option<Listed>> {
+        if Instant::now() < self.listing_due() {
+            return Ok(None);
+        }
+        let listing = self.stream.list().await?;
+        listing
+            .map(|listing| Some(Listed(listing)))
+            .ok_or_else(|| self.stream.gap("the stream is gone"))
+    }
+
+    pub fn take_listing(&mut self, Listed(listing): Listed) -> Result<()> {
+        let listed: BTreeMap<_, _> =
+            listing.shards.into_iter().map(|shard| (shard.id.clone(), shard)).collect();
+        let is_lost =
+            |(id, cursor): &(&String, &Cursor)| !listed.contains_key(*id) && !cursor.may_be_trimmed;
+        if let Some((id, _)) = self.unfinished().find(is_lost) {
+            return Err(self.trimmed(id));
+        }
+        self.shards.retain(|id, _| listed.contains_key(id));
+        for (id, shard) in listed {
+            let cursor = self.shards.entry(id).or_default();
+            (cursor.parent, cursor.is_closed) = (shard.parent, shard.is_closed);
+        }
+        (self.listed, self.is_listing_stale, self.is_disabled) =
+            (Instant::now(), false, listing.is_disabled);
+        Ok(())
+    }
+
+    /// A page from each of the shards that have waited longest.
+    pub async fn fetch(&self) -> Result<Fetched> {
+        let now = Some(Instant::now());
+        let due = self.readable().filter(|(_, cursor)| cursor.due <= now);
+        let calls = due.k_smallest_by_key(SHARDS_AT_ONCE, |(_, cursor)| cursor.due).map(
+            |(id, cursor)| async move {
+                let iterator = match (&cursor.iterator, &cursor.mark) {
+                    (Some(iterator), _) => Some(iterator.clone()),
+                    (None, Mark::After(last)) => {
+                        self.stream.iterator(id, Start::After(last)).await?
+                    }
+                    (None, _) => self.stream.iterator(id, Start::Oldest).await?,
+                };
+                let page = match iterator {
+                    Some(iterator) => Some(self.stream.page(&iterator).await?),
+                    None => None,
+                };
+                Ok::<_, Error>((id.clone(), page))
+            },
+        );
+        Ok(Fetched(try_join_all(calls).await?))
+    }
+
+    /// Appends the pages' entries. Even after an error, [`Follower::checkpoint`] covers just those.
+    pub fn take_pages(&mut self, Fetched(pages): Fetched, entries: &mut Vec<Entry>) -> Result<()> {
+        for (id, page) in pages {
+            let Some(cursor) = self.shards.get_mut(&id) else {
+                continue;
+            };
+            let before = (cursor.is_caught_up, cursor.mark == Mark::Finished);
+            match page {
+                Some(Page::Read { records, next }) => {
+                    let read = record::entries(&id, &self.stream.arn, &records)?;
+                    let newest =
+                        read.iter().flatten().next_back().map(|change| change.position.time());
+                    cursor.advance(records.last().and_then(record::sequence_number), next);
+                    cursor.is_caught_up |=
+                        cursor.empty_pages >= self.empty_pages || newest > Some(self.started);
+                    entries.extend(read);
+                }
+                Some(Page::Expired) => cursor.reopen(),
+                Some(Page::Trimmed) if cursor.may_be_trimmed => cursor.reopen(),
+                None if cursor.may_be_trimmed => cursor.mark = Mark::Finished,
+                Some(Page::Trimmed) | None => return Err(self.trimmed(&id)),
+            }
+            self.is_listing_stale |= before != (cursor.is_caught_up, cursor.mark == Mark::Finished);
+        }
+        Ok(())
+    }
+}
+
+impl Cursor {
+    fn advance(&mut self, last: Option<&str>, next: Option<String>) {
+        match last {
+            Some(last) => {
+                (self.mark, self.empty_pages, self.may_be_trimmed) =
+                    (Mark::After(last.to_owned()), 0, false)
+            }
+            None => self.empty_pages = self.empty_pages.saturating_add(1),
+        }
+        if next.is_none() {
+            self.mark = Mark::Finished;
+        }
+        self.iterator = next;
+        self.pause = match last {
+            _ if !self.is_caught_up || self.is_closed => Duration::ZERO,
+            Some(_) => MIN_PAUSE,
+            None => (2 * self.pause).clamp(MIN_PAUSE, MAX_PAUSE),
+        };
+        self.due = Some(Instant::now() + self.pause);
+    }
+
+    /// A new iterator starts after the last record, so the empty pages since then come again.
+    fn reopen(&mut self) {
+        (self.iterator, self.empty_pages, self.is_caught_up) = (None, 0, false);
+        self.due = Some(Instant::now() + MIN_PAUSE);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! An SQS queue that Lambda sends on-failure records to.
+
+use aws_sdk_sqs::error::ProvideErrorMetadata;
+
+use crate::error::Result;
+use crate::store::aws::{Aws, call_error};
+
+/// How long a received message is hidden. One that shows again is only applied twice.
+const HIDDEN_SECS: i32 = 900;
+/// Any wait makes SQS ask all of its servers, so that an empty reply means an empty queue.
+const WAIT_SECS: i32 = 2;
+const MAX_MESSAGES: i32 = 10;
+
+pub struct Queue {
+    aws: Aws,
+    url: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub id: String,
+    pub body: String,
+    receipt: String,
+}
+
+impl Queue {
+    pub fn new(aws: &Aws, url: &str) -> Self {
+        Self { aws: aws.clone(), url: url.to_owned() }
+    }
+
+    pub async fn receive(&self) -> Result<Vec<Message>> {
+        let request = self.aws.sqs().await.receive_message().queue_url(&self.url);
+        let request = request
+            .max_number_of_messages(MAX_MESSAGES)
+            .wait_time_seconds(WAIT_SECS)
+            .visibility_timeout(HIDDEN_SECS);
+        let reply = request.send().await.map_err(|error| {
+            let is_missing =
+                error.as_service_error().is_some_and(|error| error.is_queue_does_not_exist());
+            let error = call_error("sqs:ReceiveMessage", error).at(&self.url);
+            if is_missing { error.next("check the queue's URL and AWS_REGION") } else { error }
+        })?;
+        let messages = reply.messages.unwrap_or_default().into_iter().map(|message| Message {
+            id: message.message_id.unwrap_or_default(),
+            body: message.body.unwrap_or_default(),
+            receipt: message.receipt_handle.unwrap_or_default(),
+        });
+        Ok(messages.collect())
+    }
+
+    pub async fn delete(&self, message: &Message) -> Result<()> {
+        let request = self.aws.sqs().await.delete_message().queue_url(&self.url);
+        let reply = request.receipt_handle(&message.receipt).send().await;
+        reply.map(drop).map_err(|error| call_error("sqs:DeleteMessage", error).at(&self.url))
+    }
+
+    /// Shows the message to other readers again. If this fails, that only happens later.
+    pub async fn release(&self, message: &Message) {
+        let request = self.aws.sqs().await.change_message_visibility().queue_url(&self.url);
+        if let Err(error) =
+            request.receipt_handle(&message.receipt).visibility_timeout(0).send().await
+        {
+            tracing::warn!(
+                code = error.code(),
+                id = message.id,
+                "a message stays hidden for up to {HIDDEN_SECS} s"
+            );
+        }
+    }
+}

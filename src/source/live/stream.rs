@@ -1,0 +1,163 @@
+//! The calls on one DynamoDB stream. None of them retries beyond what the SDK does.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodbstreams::config::http::HttpResponse;
+use aws_sdk_dynamodbstreams::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodbstreams::types::{Record, ShardIteratorType, StreamStatus};
+
+use crate::error::{Error, Result};
+use crate::source::records::check_view;
+use crate::source::table_in_arn;
+use crate::store::aws::{Aws, call_error};
+
+/// DescribeStream allows ten calls a second.
+const DESCRIBE_PAUSE: Duration = Duration::from_millis(120);
+
+#[derive(Debug, Clone)]
+pub struct Stream {
+    aws: Aws,
+    pub arn: String,
+    pub table: String,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Shard {
+    pub id: String,
+    pub parent: Option<String>,
+    pub is_closed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    pub shards: Vec<Shard>,
+    pub is_disabled: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Start<'a> {
+    Oldest,
+    At(&'a str),
+    After(&'a str),
+}
+
+pub(super) enum Page {
+    /// Only a missing `next` ends a shard; `records` may be empty anywhere in it.
+    Read { records: Vec<Record>, next: Option<String> },
+    /// The iterator has outlived its 15 minutes.
+    Expired,
+    /// The stream no longer holds what was asked for.
+    Trimmed,
+}
+
+impl Stream {
+    pub fn at(aws: &Aws, arn: &str) -> Result<Self> {
+        let table = table_in_arn(arn).filter(|_| arn.contains("/stream/"));
+        let table = table
+            .ok_or_else(|| Error::input(format!("{arn:?} is not the ARN of a DynamoDB stream")))?;
+        Ok(Self { aws: aws.clone(), arn: arn.to_owned(), table: table.to_owned() })
+    }
+
+    /// The stream with this ARN, or the latest one of the table with this name or ARN.
+    pub async fn find(aws: &Aws, name: &str) -> Result<Self> {
+        if name.contains("/stream/") {
+            return Self::at(aws, name).map_err(|error| {
+                Error::usage(error).next("give a table's name, or its LatestStreamArn")
+            });
+        }
+        let reply = aws.dynamodb().await.describe_table().table_name(name).send().await;
+        let reply = reply.map_err(|error| match error.code() {
+            Some("ResourceNotFoundException") => {
+                Error::failed(format!("DynamoDB has no table {name}"))
+                    .next("check the name, AWS_REGION and the account")
+            }
+            _ => call_error("dynamodb:DescribeTable", error),
+        })?;
+        match reply.table().and_then(|table| table.latest_stream_arn()) {
+            Some(arn) => Self::at(aws, arn),
+            None => Err(Error::failed(format!("the table {name} has no stream"))
+                .next("turn one on, with the view type NEW_AND_OLD_IMAGES")),
+        }
+    }
+
+    /// `None` if there is no such stream. One whose records lack new images is refused.
+    pub(super) async fn list(&self) -> Result<Option<Listing>> {
+        let (mut listing, mut after) = (Listing::default(), None);
+        loop {
+            let request = self.aws.streams().await.describe_stream().stream_arn(&self.arn);
+            let reply = request.set_exclusive_start_shard_id(after).send().await;
+            let Some(stream) = unless_gone("dynamodb:DescribeStream", reply)?
+                .and_then(|reply| reply.stream_description)
+            else {
+                return Ok(None);
+            };
+            check_view(stream.stream_view_type().map(|view| view.as_str()))
+                .map_err(|error| error.at(&self.table))?;
+            listing.is_disabled = stream.stream_status() == Some(&StreamStatus::Disabled);
+            listing.shards.extend(stream.shards().iter().map(|shard| {
+                Shard {
+                    id: shard.shard_id().unwrap_or_default().to_owned(),
+                    parent: shard.parent_shard_id().map(str::to_owned),
+                    is_closed: shard
+                        .sequence_number_range()
+                        .is_some_and(|range| range.ending_sequence_number().is_some()),
+                }
+            }));
+            after = stream.last_evaluated_shard_id;
+            if after.is_none() {
+                return Ok(Some(listing));
+            }
+            tokio::time::sleep(DESCRIBE_PAUSE).await;
+        }
+    }
+
+    /// `None` if the stream no longer holds that place.
+    pub(super) async fn iterator(&self, shard: &str, start: Start<'_>) -> Result<Option<String>> {
+        let (kind, sequence) = match start {
+            Start::Oldest => (ShardIteratorType::TrimHorizon, None),
+            Start::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence)),
+            Start::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence)),
+        };
+        let request =
+            self.aws.streams().await.get_shard_iterator().stream_arn(&self.arn).shard_id(shard);
+        let request =
+            request.shard_iterator_type(kind).set_sequence_number(sequence.map(str::to_owned));
+        let reply = unless_gone("dynamodb:GetShardIterator", request.send().await)?;
+        Ok(reply.and_then(|reply| reply.shard_iterator))
+    }
+
+    pub(super) async fn page(&self, iterator: &str) -> Result<Page> {
+        let reply = self.aws.streams().await.get_records().shard_iterator(iterator).send().await;
+        if reply.as_ref().is_err_and(|error| error.code() == Some("ExpiredIteratorException")) {
+            return Ok(Page::Expired);
+        }
+        Ok(unless_gone("dynamodb:GetRecords", reply)?.map_or(Page::Trimmed, |reply| Page::Read {
+            records: reply.records.unwrap_or_default(),
+            next: reply.next_shard_iterator,
+        }))
+    }
+
+    /// The error for changes that can no longer be read.
+    pub fn gap(&self, cause: impl std::fmt::Display) -> Error {
+        let table = &self.table;
+        Error::failed(cause).at(table).next(format!("run `dynaberg snapshot` on a scan or an export of {table}, then `dynaberg tail {table} --from-start`"))
+    }
+}
+
+fn unless_gone<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
+    action: &str,
+    reply: Result<T, SdkError<E, HttpResponse>>,
+) -> Result<Option<T>> {
+    match reply {
+        Ok(reply) => Ok(Some(reply)),
+        Err(error)
+            if matches!(
+                error.code(),
+                Some("TrimmedDataAccessException" | "ResourceNotFoundException")
+            ) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(call_error(action, error)),
+    }
+}
