@@ -2,8 +2,14 @@ PYTHON ?= python3
 ARCH ?= x86_64
 STACK := $(PYTHON) tests/stack/stack.py
 BIN := $(abspath $(or $(DYNABERG_STACK_DIR),.stack))/venv/bin
+SAM_BIN := $(abspath $(or $(DYNABERG_STACK_DIR),.stack))/sam/bin
+SAM := SAM_CLI_TELEMETRY=0 "$(SAM_BIN)/sam"
+STACK_NAME ?= dynaberg
+DATABASE ?= default
+WORKGROUP ?= primary
+ENGINE ?= athena
 
-.PHONY: test quick stack stack-down lint check lambda tools
+.PHONY: test quick stack stack-down lint lint-infra check lambda deploy smoke tools sam
 
 # Everything, against Trino and moto. See docs/testing.md.
 test: tools
@@ -20,12 +26,18 @@ stack:
 stack-down:
 	$(STACK) down
 
-lint: tools
+lint: tools lint-infra
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
+
+# Both work offline. `sam validate` wants a region, and is kept from the user's account.
+lint-infra: sam
+	"$(SAM_BIN)/cfn-lint" infra/template.yaml
+	AWS_ACCESS_KEY_ID=none AWS_SECRET_ACCESS_KEY=none AWS_ENDPOINT_URL=http://127.0.0.1:9 \
+		AWS_EC2_METADATA_DISABLED=true $(SAM) validate --region us-east-1 -t infra/template.yaml
 
 check: lint test
 
@@ -34,5 +46,19 @@ lambda: tools
 	PATH="$(BIN):$$PATH" cargo lambda build --locked --release --output-format zip \
 		--bin dynaberg-lambda $(if $(filter arm64,$(ARCH)),--arm64,--x86-64)
 
+# These two use your own AWS account. See docs/deploying.md.
+deploy: lambda sam
+	$(SAM) deploy -t infra/template.yaml --stack-name "$(STACK_NAME)" --resolve-s3 \
+		--capabilities CAPABILITY_IAM --no-fail-on-empty-changeset $(SAM_FLAGS) \
+		--parameter-overrides Architecture=$(ARCH) $(PARAMETERS)
+
+smoke:
+	$(if $(WAREHOUSE),,$(error say where the scratch tables go: make smoke WAREHOUSE=s3://bucket/prefix))
+	cargo run --locked --quiet -- smoke --engine "$(ENGINE)" --warehouse "$(WAREHOUSE)" \
+		--workgroup "$(WORKGROUP)" --database "$(DATABASE)"
+
 tools:
 	@$(STACK) tools
+
+sam:
+	@$(STACK) sam

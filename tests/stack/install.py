@@ -17,12 +17,21 @@ TRINO_SPEC = "trino-server=434"
 
 
 def python_tools() -> None:
-    requirements = HERE / "requirements.txt"
-    with _stale("venv", requirements.read_text()) as stale:
+    _venv("venv", HERE / "requirements.txt")
+
+
+def sam_tools() -> None:
+    """Apart from the rest, since the SAM CLI pins its own boto3 and cfn-lint."""
+    _venv("sam", HERE / "requirements-sam.txt")
+
+
+def _venv(name: str, requirements: Path) -> None:
+    python = STACK_DIR / name / "bin" / "python"
+    with _stale(name, requirements.read_text()) as stale:
         if stale:
-            if not PYTHON.exists():
-                subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
-            pip = [str(PYTHON), "-m", "pip", "--disable-pip-version-check", "--quiet"]
+            if not python.exists():
+                subprocess.run([sys.executable, "-m", "venv", STACK_DIR / name], check=True)
+            pip = [str(python), "-m", "pip", "--disable-pip-version-check", "--quiet"]
             subprocess.run([*pip, "install", "-r", requirements], check=True)
 
 

@@ -123,6 +123,7 @@ def main() -> int:
     actions.add_parser("up", help="leave a stack running in the background")
     actions.add_parser("down", help="stop that stack")
     actions.add_parser("tools", help="install only the Python tools")
+    actions.add_parser("sam", help="install only the SAM CLI and cfn-lint")
     args = parser.parse_args()
 
     # Exit by exception, so that the servers are stopped on the way out.
@@ -131,7 +132,8 @@ def main() -> int:
     try:
         if args.action == "run":
             return run(args.command)
-        {"up": up, "down": down, "tools": install.python_tools}[args.action]()
+        steps = {"up": up, "down": down, "tools": install.python_tools, "sam": install.sam_tools}
+        steps[args.action]()
     except (StackError, subprocess.CalledProcessError, OSError) as error:
         say(str(error))
         return 1
