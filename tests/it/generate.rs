@@ -23,7 +23,7 @@ fn a_seed_gives_the_same_events_and_each_put_is_a_version() {
     let [inserts, modifies, removes] = ["inserts", "modifies", "removes"]
         .map(|kind| replayed.table()[kind].as_u64().unwrap() as usize);
     assert!(inserts > 20 && removes > 0 && inserts + modifies + removes == 150);
-    let versions = lake.lines(COLUMNS, &[]);
+    let versions = lake.lines(COLUMNS, &["--all-versions"]);
     assert_eq!(versions.len(), inserts + modifies);
     assert_eq!(versions.iter().filter(|line| line.ends_with("true")).count(), inserts - removes);
 }
@@ -43,10 +43,10 @@ mod stack {
         generate(&[]).exits(2).says("--overwrite");
         lake.run(&["tail", &lake.id, "--until-caught-up", "--empty-pages=3", "--mode=scd2"]).ok();
 
-        let from_file = ["--table", &lake.table("from_file")];
+        let from_file = ["--all-versions", "--table", &lake.table("from_file")];
         lake.run(&[&SIZE[..], &["--output=events.json"]].concat()).ok();
-        lake.run(&[&["replay", "events.json", "--mode=scd2"], &from_file[..]].concat()).ok();
-        assert_eq!(lake.lines(COLUMNS, &[]), lake.lines(COLUMNS, &from_file));
+        lake.run(&[&["replay", "events.json", "--mode=scd2"], &from_file[1..]].concat()).ok();
+        assert_eq!(lake.lines(COLUMNS, &["--all-versions"]), lake.lines(COLUMNS, &from_file));
     }
 
     #[test]

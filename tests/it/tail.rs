@@ -119,7 +119,7 @@ mod stack {
                 "{key} was read out of order"
             );
         }
-        let versions = lake.lines("id version active_indicator", &[]);
+        let versions = lake.lines("id version active_indicator", &["--all-versions"]);
         assert_eq!(
             (versions.len(), versions.iter().filter(|line| line.ends_with("true")).count()),
             (21, 5)
@@ -130,7 +130,10 @@ mod stack {
 
         let copy = ["--table", &lake.table("copy")];
         lake.run(&[&["replay", "record.jsonl", "--mode=scd2"], &copy[..]].concat()).ok();
-        assert_eq!(lake.rows(&copy), lake.rows(&[]));
+        assert_eq!(
+            lake.rows(&["--all-versions", copy[0], copy[1]]),
+            lake.rows(&["--all-versions"])
+        );
     }
 
     #[test]
