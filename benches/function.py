@@ -70,7 +70,9 @@ def function(folder: Path) -> None:
             }
             started = time.perf_counter()
             program = [BINARIES / "dynaberg-lambda"]
-            with subprocess.Popen(program, env=os.environ | variables, stdout=subprocess.DEVNULL) as process:
+            with subprocess.Popen(
+                program, env=os.environ | variables, stdout=subprocess.DEVNULL
+            ) as process:
                 runtime.timeout = 300
                 for _ in range(2 * INVOCATIONS):
                     runtime.handle_request()
@@ -79,4 +81,9 @@ def function(folder: Path) -> None:
         assert runtime.replies == [{"batchItemFailures": []}] * INVOCATIONS, runtime.replies
         lake.check(work.versions())
         figure = f"{peak:.0f} MB, ready in {(runtime.first_request - started) * 1000:.0f} ms"
-        show(f"Lambda, {engine}, 6 MB events", figure, f"{MEMORY_MEGABYTES} MB", peak / MEMORY_MEGABYTES)
+        show(
+            f"Lambda, {engine}, 6 MB events",
+            figure,
+            f"{MEMORY_MEGABYTES} MB",
+            peak / MEMORY_MEGABYTES,
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pyiceberg.catalog import Catalog, load_catalog
+
 from workload import Row
 
 BINARIES = Path(os.environ.get("DYNABERG_BENCH_BINARIES", "target/release")).resolve()
@@ -24,7 +25,7 @@ class Finished:
 
 
 def peak_megabytes(process: "subprocess.Popen[bytes]") -> float:
-    """The high-water mark of a running process. `ru_maxrss` would count the Python it forked from."""
+    """Of a running process. `ru_maxrss` would count the Python that it was forked from."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     peaks = [line.split()[1] for line in status.splitlines() if line.startswith("VmHWM")]
     return int(peaks[0]) * 1024 / 1e6 if peaks else 0.0

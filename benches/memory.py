@@ -19,7 +19,12 @@ def replay(folder: Path) -> None:
         rows = lake.catalog().load_table(lake.table).scan(selected_fields=("serial",)).to_arrow()
         assert rows.num_rows == copies * len(work.versions()), "wrong rows"
     small = f"{len(text) / 1e6:,.0f} MB of input {peaks[0]:,.0f} MB"
-    show(f"replay, {len(text) / 1e8:.1f} GB of input", f"{peaks[1]:,.0f} MB", small, peaks[1] / peaks[0])
+    show(
+        f"replay, {len(text) / 1e8:.1f} GB of input",
+        f"{peaks[1]:,.0f} MB",
+        small,
+        peaks[1] / peaks[0],
+    )
 
 
 def listings(ids: range, changed_every: int) -> Iterator[bytes]:

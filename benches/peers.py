@@ -11,8 +11,9 @@ import awswrangler
 import duckdb
 import pandas
 import pyarrow
-from harness import Lake
 from pyiceberg.expressions import In
+
+from harness import Lake
 
 COLUMNS = {"serial": "N", "status": "S", "amount": "N", "gift": "BOOL", "email": "S", "note": "S"}
 Item = dict[str, Any]
@@ -49,7 +50,8 @@ def pyiceberg_upsert(lake: Lake, path: Path, size: int) -> None:
     for puts, removals in batches(path, size):
         rows = [item | {"id": f"{item['pk']}|{item['sk']}"} for item in puts]
         table.upsert(pyarrow.Table.from_pylist(rows, schema), join_cols=["id"])
-        table.delete(In("id", {f"{item['pk']}|{item['sk']}" for item in removals}))  # type: ignore[misc,call-arg,arg-type,unused-ignore]
+        gone = {f"{item['pk']}|{item['sk']}" for item in removals}
+        table.delete(In("id", gone))  # type: ignore[call-arg,arg-type]
 
 
 def duckdb_history(path: Path, output: Path) -> None:
@@ -68,12 +70,14 @@ def duckdb_history(path: Path, output: Path) -> None:
         COPY (
           WITH records AS (
             SELECT unnest(Records).dynamodb AS d
-            FROM read_json('{path}', format = 'newline_delimited', columns = {{Records: '{record}'}})),
+            FROM read_json('{path}', format = 'newline_delimited',
+                           columns = {{Records: '{record}'}})),
           flat AS (
             SELECT d.Keys.pk.S AS pk, d.Keys.sk.S AS sk, {values}, d.SequenceNumber AS sequence,
                    make_timestamp(d.ApproximateCreationDateTime * 1000000) AS valid_from
             FROM records)
-          SELECT * EXCLUDE (sequence), lead(valid_from) OVER w - INTERVAL 1 MICROSECOND AS valid_to,
+          SELECT * EXCLUDE (sequence),
+                 lead(valid_from) OVER w - INTERVAL 1 MICROSECOND AS valid_to,
                  lead(valid_from) OVER w IS NULL AS active
           FROM flat WINDOW w AS (PARTITION BY pk, sk ORDER BY sequence) QUALIFY serial IS NOT NULL
         ) TO '{output}' (FORMAT parquet)""")
@@ -106,7 +110,13 @@ def statement_per_record(lake: Lake, path: Path) -> None:
 
     def literal(value: object) -> str:
         quoted = "'" + str(value).replace("'", "''") + "'"
-        return f"DECIMAL {quoted}" if isinstance(value, Decimal) else quoted if isinstance(value, str) else str(value)
+        return (
+            f"DECIMAL {quoted}"
+            if isinstance(value, Decimal)
+            else quoted
+            if isinstance(value, str)
+            else str(value)
+        )
 
     for name, item in changes(path):
         values = {column: literal(value) for column, value in item.items()}
@@ -117,5 +127,9 @@ def statement_per_record(lake: Lake, path: Path) -> None:
             "REMOVE": f"DELETE FROM t {where}",
         }[name]
         awswrangler.athena.start_query_execution(
-            sql, lake.database, f"{lake.warehouse}/results/", wait=True, athena_query_wait_polling_delay=0.05
+            sql,
+            lake.database,
+            f"{lake.warehouse}/results/",
+            wait=True,
+            athena_query_wait_polling_delay=0.05,
         )

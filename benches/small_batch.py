@@ -40,7 +40,12 @@ def native(folder: Path) -> None:
     times = [batch(folder, lake, work).seconds for _ in range(1_005)]
     lake.check(work.mirror())
     early, late = median(times[4:15]), median(times[994:])
-    show("native upsert, commit 1,000", milliseconds(late), f"commit 10 {milliseconds(early)}", late / early)
+    show(
+        "native upsert, commit 1,000",
+        milliseconds(late),
+        f"commit 10 {milliseconds(early)}",
+        late / early,
+    )
 
 
 def scanned(folder: Path, lake: Lake, work: Workload) -> float:
@@ -75,7 +80,16 @@ def latency(folder: Path) -> None:
         work = Workload(20_000)
         lake = loaded(folder, work, mode, on_s3=True)
         engines = ("native", "athena")
-        turns = [[batch(folder, lake, work, "--engine", it).report for it in engines] for _ in range(5)]
+        turns = [
+            [batch(folder, lake, work, "--engine", it).report for it in engines] for _ in range(5)
+        ]
         lake.check(work.mirror() if mode == "upsert" else work.versions())
-        ours, theirs = (median(turn[at]["tables"][0]["merge_millis"] for turn in turns) for at in (0, 1))
-        show(f"native {mode} on S3, to commit", f"{ours:,} ms", f"athena {theirs:,} ms", theirs / ours)
+        ours, theirs = (
+            median(turn[at]["tables"][0]["merge_millis"] for turn in turns) for at in (0, 1)
+        )
+        show(
+            f"native {mode} on S3, to commit",
+            f"{ours:,} ms",
+            f"athena {theirs:,} ms",
+            theirs / ours,
+        )

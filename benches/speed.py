@@ -4,8 +4,9 @@ from pathlib import Path
 from statistics import median
 
 import awswrangler
-import peers
 import pyarrow.parquet
+
+import peers
 from harness import Lake, check_rows, show, timed
 from workload import Row, Workload, write
 
@@ -60,5 +61,10 @@ def athena(folder: Path) -> None:
     lake.check(work.mirror())
     wrangler = f"awswrangler {rate(count, theirs)}"
     show("athena upsert", rate(count, upsert), wrangler, theirs / upsert)
-    show("athena upsert", rate(count, upsert), f"a statement a record {rate(1, each)}", each * count / upsert)
+    show(
+        "athena upsert",
+        rate(count, upsert),
+        f"a statement a record {rate(1, each)}",
+        each * count / upsert,
+    )
     show("athena scd2", rate(count, scd2), f"{wrangler} (upsert)", theirs / scd2)

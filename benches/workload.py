@@ -66,7 +66,8 @@ class Workload:
         bits = self.random.getrandbits
         return (
             f'"serial":{{"N":"{self.serial}"}},"status":{{"S":"{STATUSES[bits(8) % 5]}"}},'
-            f'"amount":{{"N":"{bits(12)}.{bits(6):02}"}},"gift":{{"BOOL":{json.dumps(bits(1) > 0)}}},'
+            f'"amount":{{"N":"{bits(12)}.{bits(6):02}"}},'
+            f'"gift":{{"BOOL":{json.dumps(bits(1) > 0)}}},'
             f'"email":{{"S":"{bits(32):08x}@example.com"}},"note":{{"S":"{bits(256):064x}"}}'
         )
 
