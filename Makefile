@@ -9,7 +9,14 @@ DATABASE ?= default
 WORKGROUP ?= primary
 ENGINE ?= athena
 
-.PHONY: test quick stack stack-down lint lint-infra check lambda deploy smoke tools sam
+.PHONY: demo test quick stack stack-down lint lint-infra check lambda deploy smoke tools sam
+
+demo: DEMO := cargo run --locked --quiet -- --warehouse warehouse --engine native --table default.employees
+demo:
+	cargo build --locked --bin dynaberg
+	$(DEMO) replay events/employees --mode scd2
+	$(DEMO) show --all-versions
+	$(DEMO) history emp_no=5
 
 # Everything, against Trino and moto. See docs/testing.md.
 test: tools
