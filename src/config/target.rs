@@ -125,6 +125,14 @@ impl Target {
         settings.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)).collect()
     }
 
+    /// The attributes that `exclude` or `hash` may reach into. A dot may be part of a name.
+    pub fn hidden_attributes(&self) -> impl Iterator<Item = &str> {
+        let paths = self.exclude.iter().chain(&self.hash);
+        paths.flat_map(|path| {
+            path.match_indices('.').map(|(end, _)| &path[..end]).chain([path.as_str()])
+        })
+    }
+
     /// Refuses settings that contradict each other.
     pub(super) fn check(&self) -> Result<()> {
         if self.track.is_some() && self.ignore.is_some() {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Context, Report, partial, replay, retry};
-use crate::config::{Location, Mode, SchemaPolicy, TableName, Target};
+use crate::config::{Location, Mode, TableName, Target};
 use crate::error::{Error, Result};
 use crate::schema::{self, Shape, Table};
 use crate::source::rows::{self, Log, LogLayout, RowOptions, RowSource, same_name};
@@ -96,9 +96,12 @@ async fn check_first(context: &Context, log: &PlainLog<'_>, layout: &LogLayout) 
     tokio::task::spawn_blocking(move || entries.try_for_each(|entry| entry.map(drop))).await?
 }
 
-/// The file's own spelling of a name.
+/// The file's own spelling of a name, which may be given as its column's: `changed_at` for `Changed At`.
 fn column(rows: &RowSource, wanted: &str, option: &str) -> Result<String> {
-    match rows.names.iter().find(|name| same_name(name, wanted.trim())) {
+    let find = |spell: fn(&str) -> String| {
+        rows.names.iter().find(|name| same_name(&spell(name), wanted.trim()))
+    };
+    match find(str::to_owned).or_else(|| find(|name| schema::column_name(name, &[]))) {
         Some(name) => Ok(name.clone()),
         // An empty JSON array has no names, and no rows to need them.
         None if rows.names.is_empty() => Ok(wanted.to_owned()),
@@ -151,31 +154,12 @@ async fn fit(
     }
     target.key = Some(key);
 
-    if table.is_none() || shape.policy == SchemaPolicy::Evolve {
-        let unstored =
-            [&layout.sequence, &layout.op, &target.omitted].into_iter().flatten().collect_vec();
-        let hidden = target
-            .exclude
-            .iter()
-            .chain(&target.hash)
-            .flat_map(|path| partial::attributes_in(path))
-            .collect_vec();
-        let is_wanted = |attribute: &&String| {
-            !unstored.contains(attribute)
-                && !hidden.iter().any(|hidden| same_name(hidden, attribute))
-                && !shape.declared.contains_key(&shape.column_name(attribute))
-                && table
-                    .as_ref()
-                    .is_none_or(|table| shape.locate(attribute, &table.columns).is_none())
-        };
-        let declared = rows
-            .types
-            .keys()
-            .filter(is_wanted)
-            .map(|name| (name.clone(), rows.types[name].clone()))
-            .collect_vec();
-        target.columns.extend(declared);
+    let mut declared =
+        shape.undeclared(target, table.as_ref().map(|table| &table.columns[..]), &rows.types);
+    for unstored in [&layout.sequence, &layout.op, &target.omitted].into_iter().flatten() {
+        declared.remove(unstored);
     }
+    target.columns.extend(declared);
     Ok(())
 }
 

@@ -13,6 +13,7 @@ mod types;
 
 pub use cell::{Cell, ColumnBuilder, value_at};
 pub use keys::{KeyBuilder, comparable_rows};
+pub use names::column_name;
 pub use plan::{Plan, Step, plan};
 pub use project::{Projected, project};
 pub use shape::Shape;

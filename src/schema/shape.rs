@@ -94,6 +94,24 @@ impl Shape {
         })
     }
 
+    /// Of the types that a source declares, those to add to `Target::columns`: for the columns that
+    /// the table may gain, unless the target gives them a type or changes their values.
+    pub fn undeclared(
+        &self,
+        target: &Target,
+        existing: Option<&[Column]>,
+        types: &BTreeMap<String, String>,
+    ) -> BTreeMap<String, String> {
+        let may_grow = existing.is_none() || self.policy == SchemaPolicy::Evolve;
+        let is_wanted = |attribute: &str| {
+            may_grow
+                && !target.hidden_attributes().any(|name| name.eq_ignore_ascii_case(attribute))
+                && !self.declared.contains_key(&self.column_name(attribute))
+                && self.locate(attribute, existing.unwrap_or_default()).is_none()
+        };
+        types.clone().into_iter().filter(|(attribute, _)| is_wanted(attribute)).collect()
+    }
+
     /// The image that a change writes: its new one, or for a flagged removal the item's last.
     pub fn image<'a>(&self, change: &'a Change) -> Option<&'a Item> {
         if self.removal(change.op) == Some(OnDelete::Flag) {

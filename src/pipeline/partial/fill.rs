@@ -103,10 +103,7 @@ impl Filler {
         let has = |paths: &[String], path: &String| {
             paths.iter().any(|other| other.eq_ignore_ascii_case(path))
         };
-        let is_matched = |path: &String| {
-            self.matched_values()
-                .any(|name| attributes_in(path).any(|hidden| same_name(hidden, name)))
-        };
+        let is_matched = |hidden: &str| self.matched_values().any(|name| same_name(hidden, name));
         let Target { exclude, hash, rename, .. } = &lender.target;
         let can_lend = !lender.matches_on_values()
             && lender.shape.policy != SchemaPolicy::Fixed
@@ -115,7 +112,7 @@ impl Filler {
                 .iter()
                 .all(|path| has(&self.target.hash, path) || has(&self.target.exclude, path))
             && self.target.hash.iter().all(|path| has(hash, path))
-            && !exclude.iter().chain(hash).any(is_matched);
+            && !lender.target.hidden_attributes().any(is_matched);
         let is_in_step = || {
             known.0.last.as_deref()
                 < lender.concealed(change).ok().as_ref().map(|change| change.position.as_str())
@@ -132,11 +129,10 @@ impl Filler {
 
     /// A stored row has its columns' names, and this target's settings name attributes.
     fn respelled(&self, image: Item, owner: &Self) -> Item {
-        let Target { exclude, hash, matches, rename, .. } = &self.target;
-        let names = exclude
-            .iter()
-            .chain(hash)
-            .flat_map(|path| attributes_in(path))
+        let Target { matches, rename, .. } = &self.target;
+        let names = self
+            .target
+            .hidden_attributes()
             .chain(matches.keys().chain(rename.keys()).map(String::as_str));
         let spellings = names.map(|name| (owner.shape.column_name(name), name)).collect_vec();
         if spellings.is_empty() {
@@ -266,11 +262,6 @@ impl Filler {
             known.0.image = change.new.clone();
         }
     }
-}
-
-/// The attributes that a path of `exclude` or `hash` may begin with, since a dot may be part of a name.
-pub fn attributes_in(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('.').map(|(end, _)| &path[..end]).chain([path])
 }
 
 /// A column gives back `12.50` as `12.5`, and a time in its own spelling. Nested values are not compared.

@@ -6,7 +6,6 @@ mod past;
 
 use itertools::Itertools;
 
-pub use self::fill::attributes_in;
 use self::fill::{Filler, Known, Outcome};
 use super::replay::Batches;
 use super::{Context, Pipeline, Report, Routed, Writer, dead_letters};

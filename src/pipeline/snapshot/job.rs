@@ -126,24 +126,8 @@ impl<'a> Job<'a> {
 
     /// Gives the columns that a source declares their types, where the table may gain them.
     pub fn declare_source_types(&mut self, types: &BTreeMap<String, String>) {
-        if self.existing.is_some() && self.shape.policy != SchemaPolicy::Evolve {
-            return;
-        }
-        for (attribute, kind) in types {
-            let is_concealed = self.target.exclude.iter().chain(&self.target.hash).any(|path| {
-                [path, path.split('.').next().unwrap_or_default()]
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(attribute))
-            });
-            let is_known = self.shape.declared.contains_key(&self.shape.column_name(attribute))
-                || self
-                    .shape
-                    .locate(attribute, self.existing.as_deref().unwrap_or_default())
-                    .is_some();
-            if !is_concealed && !is_known {
-                self.target.columns.insert(attribute.clone(), kind.clone());
-            }
-        }
+        let declared = self.shape.undeclared(&self.target, self.existing.as_deref(), types);
+        self.target.columns.extend(declared);
     }
 
     /// The table as the settings alone would leave it.

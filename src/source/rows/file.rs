@@ -82,6 +82,10 @@ impl RowFile {
         Ok(Some(Self { names, types, origin, form }))
     }
 
+    pub fn has_semicolons(&self) -> bool {
+        matches!(&self.form, Form::Delimited(rows) if rows.delimiter() == ';')
+    }
+
     pub fn next_row(&mut self) -> Result<Option<Row>> {
         let (next, untyped) = match &mut self.form {
             Form::Delimited(rows) => (rows.next_row(), true),

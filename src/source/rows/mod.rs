@@ -129,7 +129,7 @@ impl RowSource {
     fn next_row(&mut self) -> Result<Option<Row>> {
         while let Some(file) = &mut self.current {
             if let Some(mut row) = file.next_row()? {
-                self.options.spelling.normalise(&mut row, &self.progress);
+                self.options.spelling.normalise(&mut row, file.has_semicolons(), &self.progress);
                 return Ok(Some(row));
             }
             self.current = self.next_file()?;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Row;
 use super::names::same_name;
-use crate::change::{Text, Time, Value};
+use crate::change::{Number, Text, Time, Value};
 use crate::source::Progress;
 
 /// Only the top of each file is searched for spellings to warn of.
@@ -40,7 +40,8 @@ pub struct DateFormat {
 
 impl Spelling {
     /// Rewrites the row's text into the plain spellings that columns take.
-    pub(super) fn normalise(&self, row: &mut Row, progress: &Progress) {
+    /// Files have semicolons where the decimal mark is a comma.
+    pub(super) fn normalise(&self, row: &mut Row, has_semicolons: bool, progress: &Progress) {
         if !self.nulls.is_empty() || !self.dates.is_empty() || self.decimal_mark.is_some() {
             let plain = |(name, value): (Text, Value)| match value {
                 Value::String(text) => self
@@ -58,7 +59,7 @@ impl Spelling {
         }
         if row.record.untyped && row.record.number <= ADVISED_LINES {
             for (name, value) in row.item.iter() {
-                if let Some(advice) = self.advice(&value.to_text()) {
+                if let Some(advice) = self.advice(&value.to_text(), has_semicolons) {
                     progress
                         .warn(format_args!("{}: column {name:?} has {advice}", row.record.origin));
                 }
@@ -77,8 +78,10 @@ impl Spelling {
         Some(plain.map_or(text, Text::from))
     }
 
-    fn advice(&self, text: &str) -> Option<&'static str> {
-        let is_grouped = |mark: DecimalMark| text.contains(',') && mark.to_plain(text).is_some();
+    fn advice(&self, text: &str, has_semicolons: bool) -> Option<&'static str> {
+        let is_local_number = |mark: DecimalMark| {
+            self.decimal_mark.is_none() && mark.to_plain(text).is_some_and(|plain| plain != text)
+        };
         if USUAL_NULLS.iter().any(|null| null.eq_ignore_ascii_case(text)) {
             Some(
                 "words such as NULL or \\N, which stay text; if they mean no value, pass them to --null",
@@ -87,11 +90,19 @@ impl Spelling {
             Some(
                 "dates that are not ISO 8601, which stay text; to read them as dates, pass a --date-format such as %d/%m/%Y or %m/%d/%Y",
             )
-        } else if self.decimal_mark.is_none()
-            && (is_grouped(DecimalMark::Comma) || is_grouped(DecimalMark::Point))
+        } else if text.contains([',', 'e', 'E'])
+            && [DecimalMark::Comma, DecimalMark::Point].into_iter().any(is_local_number)
         {
             Some(
-                "numbers with a comma, which stay text; to read them as numbers, pass --decimal-mark comma (1.234,5) or point (1,234.5)",
+                "numbers with a comma or an exponent, which stay text; to read them as numbers, pass --decimal-mark comma (1.234,5) or point (1,234.5)",
+            )
+        } else if has_semicolons && text.contains('.') && is_local_number(DecimalMark::Comma) {
+            Some(
+                "numbers such as 1.234, whose point is read as a decimal mark; if it marks thousands, pass --decimal-mark comma",
+            )
+        } else if has_unit(text) {
+            Some(
+                "numbers with a currency or percent sign, which stay text; to read them as numbers, save them without it",
             )
         } else if text.trim_matches(' ') != text {
             Some("spaces around its values, which are kept; to drop them, pass --trim")
@@ -99,6 +110,11 @@ impl Spelling {
             None
         }
     }
+}
+
+fn has_unit(text: &str) -> bool {
+    let bare = text.trim_matches(['$', '€', '£', '¥', '%']);
+    bare != text && Number::parse(bare.trim()).is_some()
 }
 
 /// Such as `01/02/2024`, `1.2.2024 10:00`, `2024/02/01` or `01-FEB-24`.
@@ -120,6 +136,13 @@ impl DecimalMark {
             Self::Comma => (',', '.'),
             Self::Point => ('.', ','),
         };
+        // Only with its sign, as programs write it: `12E3` may be a code.
+        if let Some((mantissa, exponent)) =
+            text.split_once(['e', 'E']).filter(|(_, exponent)| exponent.starts_with(['+', '-']))
+        {
+            return Number::parse(&format!("{}e{exponent}", mantissa.replace(mark, ".")))
+                .map(|number| number.to_string());
+        }
         let (sign, unsigned) = text.strip_prefix('-').map_or(("", text), |rest| ("-", rest));
         let (whole, fraction) = unsigned
             .split_once(mark)

@@ -174,6 +174,24 @@ fn local_spellings_stay_text_with_a_warning_until_they_are_named() {
 }
 
 #[test]
+fn numbers_that_may_be_misread_are_warned_of() {
+    for (text, advice) in [
+        ("a;b\n1;1.234\n", "marks thousands"),
+        ("a,b\n1,1e-05\n", "exponent"),
+        ("a,b\n1,$5\n", "currency"),
+    ] {
+        assert!(read(text).unwrap().warnings.contains(advice), "{text}");
+    }
+    assert_eq!(read("a,b,c\n1.234,12E3,e-mail\n").unwrap().warnings, "");
+
+    let spelling = Spelling { decimal_mark: Some(DecimalMark::Comma), ..Spelling::default() };
+    assert_eq!(
+        rows_with("a;b;c\n1.234;1,5E-03;12E3\n", RowOptions { spelling, ..RowOptions::default() }),
+        [r#"{"a":"1234","b":"0.0015","c":"12E3"}"#]
+    );
+}
+
+#[test]
 fn json_keeps_every_digit_as_lines_or_as_an_array() {
     let row = r#"{"n":12345678901234567890.123456789012345678,"tags":[null,{"ok":true}]}"#;
     for text in

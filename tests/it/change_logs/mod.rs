@@ -43,7 +43,7 @@ fn a_history_dates_versions_by_the_time_column_and_a_mirror_keeps_it() {
         "replay",
         &file,
         "--key=id",
-        "--time-column=changed at",
+        "--time-column=changed_at",
         "--op-column=op",
         "--sequence-column=SEQ",
     ])
@@ -66,9 +66,7 @@ fn a_history_dates_versions_by_the_time_column_and_a_mirror_keeps_it() {
     );
 }
 
-#[test]
-fn json_and_parquet_logs_carry_on_a_table_by_its_key() {
-    let lake = Lake::new(Backend::Local);
+fn parquet_log() -> Vec<u8> {
     let price = Decimal128Array::from(vec![1250]).with_precision_and_scale(10, 2).unwrap();
     let batch = RecordBatch::try_from_iter::<[(&str, ArrayRef); 4], _>([
         ("Item No", Arc::new(Int32Array::from(vec![1]))),
@@ -80,12 +78,15 @@ fn json_and_parquet_logs_carry_on_a_table_by_its_key() {
     let mut writer =
         parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     writer.write(&batch).unwrap();
-    let created = replay(
-        &lake,
-        writer.into_inner().unwrap(),
-        "--mode scd2 --key item_no --time-column at --op-column op",
-    )
-    .ok();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn json_and_parquet_logs_carry_on_a_table_by_its_key() {
+    let lake = Lake::new(Backend::Local);
+    let created =
+        replay(&lake, parquet_log(), "--mode scd2 --key item_no --time-column at --op-column op")
+            .ok();
     assert_eq!(created.json()["warnings"], serde_json::json!([]));
 
     let log = r#"{"item no": 1, "price": 12.50, "at": 20240102}
@@ -150,8 +151,36 @@ fn what_cannot_be_guessed_stops_the_run_and_names_the_option() {
         .says(r#"its columns are "op", "at", "id""#);
     replay(&lake, log, "--key id --time-column at --op-column op").exits(1).says("--partial");
     replay(&lake, log, "--key id --time-column at").exits(1).says("record 2").says("--date-format");
+    replay(&lake, "at,id\n45352.5,1\n", "--key id --time-column at").exits(1).says("spreadsheet");
+    replay(&lake, "at,id\n", "--key id --time-column at").ok().says("no rows");
     lake.run(&["show"]).exits(1).says("no table");
 
     replay(&lake, log, "--key id --time-column at --date-format %d/%m/%Y").ok();
     assert_eq!(lake.lines("at", &[]), ["2024-02-01"]);
+}
+
+mod stack {
+    use super::*;
+    use crate::support::stack::{bucket, put_object};
+
+    #[test]
+    fn a_prefix_on_s3_may_mix_parquet_and_text() {
+        let lake = Lake::new(Backend::Local);
+        put_object(&format!("{}/log/1.parquet", lake.id), &parquet_log());
+        put_object(
+            &format!("{}/log/2.csv", lake.id),
+            b"OP|AT|ITEM NO|PRICE\nU|2024-01-02|1|13.00\n",
+        );
+        let prefix = format!("s3://{}/{}/log", bucket(), lake.id);
+        lake.run(&[
+            "replay",
+            &prefix,
+            "--mode=scd2",
+            "--key=item no",
+            "--time-column=at",
+            "--op-column=op",
+        ])
+        .ok();
+        assert_eq!(versions(&lake, "item_no price"), ["1|12.5", "1|13"]);
+    }
 }

@@ -62,6 +62,10 @@ impl Delimited {
         }))
     }
 
+    pub fn delimiter(&self) -> char {
+        self.splitter.dialect.delimiter.into()
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.header.iter().filter(|name| !name.is_empty()).cloned().collect()
     }
@@ -100,7 +104,7 @@ impl Delimited {
         let (line, found, wanted) = (self.fields.line, self.fields.len(), self.header.len());
         if found != wanted && (found < wanted || self.fields.width() > wanted) {
             let names = if self.has_given_names { "--columns names" } else { "the header has" };
-            let delimiter = char::from(self.splitter.dialect.delimiter);
+            let delimiter = self.delimiter();
             let step = if found < wanted {
                 format!(
                     "give the row every field, empty ones too, and quote values that hold a line break; if the delimiter is not {delimiter:?}, pass --delimiter"

@@ -7,8 +7,10 @@ use crate::error::Error;
 use crate::source::rows::spelling::is_local_date;
 use crate::source::{Progress, epoch_time};
 
-/// Early 1973. A smaller number is more likely a counter or a spreadsheet's day.
+/// Early 1973. A smaller number is more likely a counter.
 const PLAUSIBLE_MICROS: i64 = 100_000_000_000_000;
+/// The years 1954 to 2119, as a spreadsheet counts days.
+const SPREADSHEET_DAYS: std::ops::Range<u32> = 20_000..80_000;
 /// What a position has room for.
 const MAX_SEQUENCE_DIGITS: usize = 999;
 
@@ -73,6 +75,16 @@ pub fn time(column: &str, value: &Value, progress: &Progress) -> Result<Time, Fa
         let step = format!("if it is a date, pass --date-format '{column}={pattern}'");
         return Err(ambiguous("may be a date or a time since 1970", step));
     }
+    if text
+        .split('.')
+        .next()
+        .and_then(|days| days.parse().ok())
+        .is_some_and(|days| SPREADSHEET_DAYS.contains(&days))
+    {
+        let step =
+            "format the column as a date, such as 2024-03-01 09:30:00, and save the file again";
+        return Err(ambiguous("looks like a spreadsheet's count of days", step.to_owned()));
+    }
     let time = epoch_time(text).ok_or_else(|| {
         Fault::Bad(format!("its column {column:?} is neither ISO 8601 nor a time since 1970; --date-format reads other spellings"))
     })?;
@@ -106,7 +118,7 @@ pub fn sequence(column: &str, value: &Value) -> Result<Number, Fault> {
             hexadecimal(&format!("{high}{low:0>8}")).map(|number| number.to_string())
         }
         // Not `1.2E+15`, which is what a spreadsheet leaves of a long number.
-        _ => Some(text.to_owned()).filter(|text| {
+        _ => Some(text.strip_suffix(".0").unwrap_or(text).to_owned()).filter(|text| {
             text.len() <= MAX_SEQUENCE_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit())
         }),
     };
@@ -125,6 +137,7 @@ mod tests {
         for value in [
             "4294967338".into(),
             "004294967338".into(),
+            "4294967338.0".into(),
             4_294_967_338.into(),
             "1/2A".into(),
             "0x010000002a".into(),

@@ -32,6 +32,7 @@ pub struct Log {
     rows: RowSource,
     layout: LogLayout,
     order: Order,
+    has_rows: bool,
     progress: Progress,
 }
 
@@ -44,14 +45,18 @@ struct Logged {
 impl Log {
     pub fn new(rows: RowSource, layout: LogLayout, progress: &Progress) -> Self {
         let order = Order::new(layout.in_order || layout.partial, progress);
-        Self { rows, layout, order, progress: progress.clone() }
+        Self { rows, layout, order, has_rows: false, progress: progress.clone() }
     }
 
     fn next_entry(&mut self) -> Result<Option<Entry>> {
         loop {
             let Some(row) = self.rows.next().transpose()? else {
+                if !self.has_rows {
+                    self.progress.warn("the log has no rows");
+                }
                 return Ok(None);
             };
+            self.has_rows = true;
             let operation = match self.operation(&row) {
                 Ok(operation) => operation,
                 Err(fault) => return self.refuse(row, fault).map(Some),
