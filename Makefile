@@ -3,13 +3,14 @@ ARCH ?= x86_64
 STACK := $(PYTHON) tests/stack/stack.py
 BIN := $(abspath $(or $(DYNABERG_STACK_DIR),.stack))/venv/bin
 SAM_BIN := $(abspath $(or $(DYNABERG_STACK_DIR),.stack))/sam/bin
+BENCH_BIN := $(abspath $(or $(DYNABERG_STACK_DIR),.stack))/bench/bin
 SAM := SAM_CLI_TELEMETRY=0 "$(SAM_BIN)/sam"
 STACK_NAME ?= dynaberg
 DATABASE ?= default
 WORKGROUP ?= primary
 ENGINE ?= athena
 
-.PHONY: demo test quick stack stack-down lint lint-infra check lambda deploy smoke tools sam
+.PHONY: demo test quick stack stack-down lint lint-infra check lambda bench deploy smoke tools sam
 
 demo: DEMO := cargo run --locked --quiet -- --warehouse warehouse --engine native --table default.employees
 demo:
@@ -49,9 +50,18 @@ lint-infra: sam
 check: lint test
 
 # cargo-lambda finds zig through the Python on PATH.
+RELEASE = PATH="$(BIN):$$PATH" cargo lambda build --locked --release --output-format zip \
+	$(if $(filter arm64,$(ARCH)),--arm64,--x86-64)
+
 lambda: tools
-	PATH="$(BIN):$$PATH" cargo lambda build --locked --release --output-format zip \
-		--bin dynaberg-lambda $(if $(filter arm64,$(ARCH)),--arm64,--x86-64)
+	$(RELEASE) --bin dynaberg-lambda
+
+# Needs Linux on ARCH. ONLY="native-speed lambda" runs some. See docs/benchmarks.md.
+bench: tools
+	@$(STACK) bench
+	$(RELEASE)
+	DYNABERG_BENCH_BINARIES=target/$(subst arm64,aarch64,$(ARCH))-unknown-linux-gnu/release \
+		$(STACK) run -- "$(BENCH_BIN)/python" benches/run.py $(ONLY)
 
 # These two use your own AWS account. See docs/deploying.md.
 deploy: lambda sam

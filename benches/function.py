@@ -13,6 +13,9 @@ from workload import Workload, event
 EVENT_BYTES = 6_000_000
 MEMORY_MEGABYTES = 256
 INVOCATIONS = 5
+ZIP = BINARIES.parents[1] / "lambda" / "dynaberg-lambda" / "bootstrap.zip"
+# The most that Lambda takes as a direct upload.
+ZIP_MEGABYTES = 50
 
 
 class Runtime(HTTPServer):
@@ -48,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def function(folder: Path) -> None:
+    zipped = ZIP.stat().st_size / 1e6
+    show("Lambda, zip", f"{zipped:.1f} MB", f"{ZIP_MEGABYTES} MB", zipped / ZIP_MEGABYTES)
     for engine in ("athena", "native"):
         work, lake = Workload(5_000), Lake(folder, on_s3=True)
         events = []

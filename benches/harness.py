@@ -14,7 +14,8 @@ from pyiceberg.catalog import Catalog, load_catalog
 
 from workload import Row
 
-BINARIES = Path(os.environ.get("DYNABERG_BENCH_BINARIES", "target/release")).resolve()
+RELEASE = "target/x86_64-unknown-linux-gnu/release"
+BINARIES = Path(os.environ.get("DYNABERG_BENCH_BINARIES", RELEASE)).resolve()
 
 
 @dataclass
@@ -66,8 +67,12 @@ class Lake:
 
     def catalog(self) -> Catalog:
         if self.on_s3:
-            endpoint = os.environ["AWS_ENDPOINT_URL"]
-            return load_catalog("glue", **{"type": "glue", "s3.endpoint": endpoint})
+            # Without a region, PyArrow asks the real S3 for the bucket's.
+            s3 = {
+                "s3.endpoint": os.environ["AWS_ENDPOINT_URL"],
+                "s3.region": os.environ["AWS_REGION"],
+            }
+            return load_catalog("glue", type="glue", **s3)
         Path(self.warehouse).mkdir(exist_ok=True)
         uri = f"sqlite:///{self.warehouse}/catalog.db"
         return load_catalog("dynaberg", uri=uri, warehouse=f"file://{self.warehouse}")

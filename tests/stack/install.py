@@ -25,6 +25,11 @@ def sam_tools() -> None:
     _venv("sam", HERE / "requirements-sam.txt")
 
 
+def bench_tools() -> None:
+    """The peers that the benchmarks run beside dynaberg."""
+    _venv("bench", HERE.parents[1] / "benches" / "requirements.txt")
+
+
 def _venv(name: str, requirements: Path) -> None:
     python = STACK_DIR / name / "bin" / "python"
     with _stale(name, requirements.read_text()) as stale:

@@ -124,6 +124,7 @@ def main() -> int:
     actions.add_parser("down", help="stop that stack")
     actions.add_parser("tools", help="install only the Python tools")
     actions.add_parser("sam", help="install only the SAM CLI and cfn-lint")
+    actions.add_parser("bench", help="install only the benchmarks' peers")
     args = parser.parse_args()
 
     # Exit by exception, so that the servers are stopped on the way out.
@@ -132,7 +133,13 @@ def main() -> int:
     try:
         if args.action == "run":
             return run(args.command)
-        steps = {"up": up, "down": down, "tools": install.python_tools, "sam": install.sam_tools}
+        steps = {
+            "up": up,
+            "down": down,
+            "tools": install.python_tools,
+            "sam": install.sam_tools,
+            "bench": install.bench_tools,
+        }
         steps[args.action]()
     except (StackError, subprocess.CalledProcessError, OSError) as error:
         say(str(error))
