@@ -108,15 +108,16 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: false pauses reading. The stream keeps changes for 24 hours.
-  CommitSchedule:
-    Type: String
-    Default: rate(1 minute)
-    AllowedValues: [rate(1 minute), rate(2 minutes), rate(5 minutes), rate(10 minutes)]
-    Description: Under buffered delivery, how often the log is merged.
-  MaintenanceSchedule:
-    Type: String
-    Default: rate(1 hour)
-    Description: An EventBridge schedule, at least twice a day.
+  CommitMinutes:
+    Type: Number
+    Default: 1
+    AllowedValues: [1, 2, 5, 10]
+    Description: Under buffered delivery, the time between merges of the log.
+  MaintenanceHours:
+    Type: Number
+    Default: 1
+    AllowedValues: [1, 2, 3, 6, 12]
+    Description: The time between runs of OPTIMIZE, VACUUM and the other maintenance.
 
 Rules:
   OneSource:
@@ -428,7 +429,7 @@ Resources:
     Type: AWS::Events::Rule
     Condition: IsBuffered
     Properties:
-      ScheduleExpression: !Ref CommitSchedule
+      ScheduleExpression: !Sub cron(0/${CommitMinutes} * * * ? *)
       Targets:
         - {Id: commit, Arn: !GetAtt Function.Arn, Input: '{"dynaberg": "commit"}'}
 
@@ -444,7 +445,7 @@ Resources:
   MaintainRule:
     Type: AWS::Events::Rule
     Properties:
-      ScheduleExpression: !Ref MaintenanceSchedule
+      ScheduleExpression: !Sub cron(17 0/${MaintenanceHours} * * ? *)
       Targets:
         - {Id: maintain, Arn: !GetAtt Function.Arn, Input: '{"dynaberg": "maintain"}'}
 

@@ -43,7 +43,9 @@ class Renderer:
                 return self.render(text).split(separator)
             case {"Fn::Sub": [text, own]}:
                 values = self.values | self.render(own)
-                return re.sub(r"\$\{([\w:.]+)}", lambda name: values.get(name[1], name[1]), text)
+                return re.sub(
+                    r"\$\{([\w:.]+)}", lambda name: str(values.get(name[1], name[1])), text
+                )
             case {"Fn::Sub": text}:
                 return self.render({"Fn::Sub": [text, {}]})
             case dict():
