@@ -86,6 +86,17 @@ impl Time {
         NaiveDate::from_ymd_opt(year, text[5..7].parse().ok()?, text[8..].parse().ok()?)
     }
 
+    /// The pattern of digits such as `20240131` or `20240131093000`, which may be a date as
+    /// well as a time since 1970.
+    pub fn packed_date_pattern(text: &str) -> Option<&'static str> {
+        let pattern = match text.len() {
+            8 => "%Y%m%d",
+            14 => "%Y%m%d%H%M%S",
+            _ => return None,
+        };
+        NaiveDate::parse_from_str(text, pattern).is_ok().then_some(pattern)
+    }
+
     pub fn to_utc(self) -> NaiveDateTime {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default().naive_utc()
     }

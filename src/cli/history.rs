@@ -38,7 +38,9 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
     };
     let shape = Shape::new(&target, Some(history))?;
     let selection = Selection {
-        keys: Some(key_batch(&table, &shape, &arguments.parts)?),
+        keys: Some(key_batch(&table, &shape, &arguments.parts, |key| {
+            context.conceal_key(&target, key)
+        })?),
         sorted: true,
         ..Selection::default()
     };
@@ -98,7 +100,12 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
     written(print()).map(|()| Outcome::Done)
 }
 
-fn key_batch(table: &Table, shape: &Shape, parts: &[String]) -> Result<RecordBatch> {
+fn key_batch(
+    table: &Table,
+    shape: &Shape,
+    parts: &[String],
+    conceal: impl Fn(&mut Item) -> Result<()>,
+) -> Result<RecordBatch> {
     let columns = table.key_columns().cloned().collect_vec();
     let usage = |cause: String| {
         Error::usage(cause).next(format!(
@@ -115,8 +122,9 @@ fn key_batch(table: &Table, shape: &Shape, parts: &[String]) -> Result<RecordBat
             .ok_or_else(|| usage(format!("{text:?} names no key column")))?;
         Ok((column.name.as_str().into(), typed(column, value)))
     };
-    let key = Item::new(parts.iter().map(part).collect::<Result<_>>()?)
+    let mut key = Item::new(parts.iter().map(part).collect::<Result<_>>()?)
         .map_err(|name| usage(format!("{name} is given twice")))?;
+    conceal(&mut key)?;
     let mut keys = KeyBuilder::new(table, shape);
     keys.append(&key, true)
         .map_err(|cause| usage(format!("that is no item of {}: {cause}", table.name)))?;

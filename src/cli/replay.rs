@@ -3,6 +3,7 @@
 use super::output::{Output, with_progress};
 use super::row_args::{LogArgs, RowArgs};
 use super::{Outcome, summary};
+use crate::config::Warehouse;
 use crate::error::Result;
 use crate::pipeline::plain::{self, PlainLog};
 use crate::pipeline::{Context, replay};
@@ -25,6 +26,13 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
+    let context = &mut context.clone();
+    // Our own files go back to the table that they came from.
+    if let ([target], [Input::At(first), ..]) =
+        (&mut context.settings.targets[..], &arguments.inputs[..])
+    {
+        target.table = target.table.take().or(Warehouse::owner_of(first));
+    }
     let progress = Progress::default();
     let (inputs, name) = (&arguments.inputs[..], input_name(&arguments.inputs));
     let (report, result) = if let Some(layout) = arguments.log.layout() {

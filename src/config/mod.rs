@@ -56,6 +56,8 @@ pub struct Settings {
     pub leaves_out_targets: bool,
 }
 
+const PRIVATE: &str = "_dynaberg";
+
 /// The folder that holds everything dynaberg writes. Its layout is part of the stored format.
 #[derive(Debug, Clone)]
 pub struct Warehouse(pub Location);
@@ -67,7 +69,14 @@ impl Warehouse {
 
     /// Outside every table's own folder, where VACUUM would take it for orphans.
     fn private(&self, area: &str) -> Location {
-        self.0.join("_dynaberg").join(area)
+        self.0.join(PRIVATE).join(area)
+    }
+
+    /// The table whose dead letters or change log this is, or is part of, in any warehouse.
+    pub fn owner_of(location: &Location) -> Option<TableName> {
+        let path = location.to_string();
+        let parts: Vec<_> = path.split(['/', '\\']).collect();
+        parts.windows(3).find(|part| part[0] == PRIVATE && part[2].contains('.'))?[2].parse().ok()
     }
 
     pub fn staging(&self) -> Location {

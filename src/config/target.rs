@@ -80,6 +80,9 @@ pub struct Target {
     pub matches: BTreeMap<String, Pattern>,
     pub exclude: Vec<String>,
     pub hash: Vec<String>,
+    /// Tells one secret of `hash` from another without giving it away.
+    #[serde(skip)]
+    pub secret_fingerprint: String,
     pub track: Option<Vec<String>>,
     pub ignore: Option<Vec<String>>,
     pub on_delete: OnDelete,
@@ -135,6 +138,16 @@ impl Target {
 
     /// Refuses settings that contradict each other.
     pub(super) fn check(&self) -> Result<()> {
+        if self.track.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::usage("track is empty, so no update would make a version")
+                .next("list the attributes to track, or remove it to track all"));
+        }
+        let has_index =
+            |path: &&String| ["[*]", "[]", "[0]"].iter().any(|index| path.contains(index));
+        if let Some(path) = self.exclude.iter().chain(&self.hash).find(has_index) {
+            return Err(Error::usage(format!("the path {path} has a list index"))
+                .next("leave it out: a path such as cards.number reaches every element"));
+        }
         if self.track.is_some() && self.ignore.is_some() {
             return Err(
                 Error::usage("both track and ignore are set").next("keep one of the two lists")

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::dry_run::DryRun;
+use super::privacy::{self, Privacy};
 use super::retry;
+use crate::change::{Item, Record};
 use crate::config::{EngineKind, Location, Options, Settings, TableName, Target};
 use crate::engine::{self, Engine};
 use crate::error::{Error, Result};
@@ -34,17 +36,15 @@ impl Context {
                 .map_err(|error| error.at(location))?,
             None => Options::default(),
         };
-        let settings = options.settle(file, default_engine)?;
+        let mut settings = options.settle(file, default_engine)?;
+        let hash_secret = std::env::var("DYNABERG_HASH_SECRET").ok();
+        for target in &mut settings.targets {
+            target.secret_fingerprint = privacy::fingerprint(hash_secret.as_deref());
+        }
         let real = engine::open(&settings, &store);
         let dry_run = dry_run.then(|| Arc::new(DryRun::new(real.clone(), real.clone())));
         let engine = dry_run.clone().map_or(real, |dry_run| dry_run);
-        Ok(Self {
-            settings,
-            store,
-            engine,
-            hash_secret: std::env::var("DYNABERG_HASH_SECRET").ok(),
-            dry_run,
-        })
+        Ok(Self { settings, store, engine, hash_secret, dry_run })
     }
 
     /// A dry run of its own, which spells its writes in Athena's SQL whatever the engine.
@@ -63,6 +63,15 @@ impl Context {
     /// What a dry run would have run since this was last called.
     pub fn take_statements(&self) -> Vec<String> {
         self.dry_run.as_ref().map(|dry_run| dry_run.take_statements()).unwrap_or_default()
+    }
+
+    /// Turns a key as the source has it into the key that this target stores.
+    pub fn conceal_key(&self, target: &Target, key: &mut Item) -> Result<()> {
+        if Privacy::hashes_key(target, key) {
+            Privacy::new(target, self.hash_secret.as_deref())?
+                .conceal_item(key, &Record::default());
+        }
+        Ok(())
     }
 
     /// The table as it is now, or `None` if it does not exist or is not ours.

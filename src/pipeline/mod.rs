@@ -1,6 +1,7 @@
 //! From a source's entries to committed tables: routing, batches, retries and dead letters.
 //! Written once, against `Engine`.
 
+mod adoption;
 pub mod change_log;
 pub mod committer;
 mod context;
@@ -113,11 +114,13 @@ impl Pipeline {
     }
 
     pub fn report(&self) -> Report {
-        let table = |lane: &Lane| TableReport {
-            error: lane.failure.as_ref().map(Error::to_string),
-            ..lane.writer.report()
+        let table = |(at, lane): (usize, &Lane)| {
+            let mut report = lane.writer.report();
+            report.error = lane.failure.as_ref().map(Error::to_string);
+            report.warnings.extend(self.router.warnings(at));
+            report
         };
-        Report { records: self.records, tables: self.lanes.iter().map(table).collect() }
+        Report { records: self.records, tables: self.lanes.iter().enumerate().map(table).collect() }
     }
 }
 

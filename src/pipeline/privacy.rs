@@ -1,12 +1,15 @@
 //! `exclude` and `hash`, which act before anything is staged, logged, rescued or set aside.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hmac::{Hmac, KeyInit, Mac};
+use itertools::Itertools;
 use serde_json::value::RawValue;
 use sha2::Sha256;
 
-use crate::change::{Change, Item, Record, Text, Value};
+use crate::change::{Change, Item, Record, Rejected, Text, Value};
 use crate::config::Target;
 use crate::error::{Error, Result};
 use crate::source::json::parse_item;
@@ -18,24 +21,74 @@ type RawObject = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Clone, Default)]
 pub struct Privacy {
-    exclude: Vec<String>,
-    hash: Vec<String>,
+    exclude: Vec<Path>,
+    hash: Vec<Path>,
     hasher: Option<Hmac<Sha256>>,
+}
+
+#[derive(Clone)]
+struct Path {
+    text: String,
+    has_matched: Arc<AtomicBool>,
+}
+
+/// A renamed attribute may be listed by its column's name.
+fn paths(target: &Target, listed: &[String]) -> Vec<Path> {
+    let by_attribute = |path: &String| {
+        let renamed =
+            target.rename.iter().find_map(|(name, column)| Some((name, below(path, column)?)));
+        match renamed {
+            Some((name, "")) => name.clone(),
+            Some((name, rest)) => format!("{name}.{rest}"),
+            None => path.clone(),
+        }
+    };
+    let texts = listed.iter().map(by_attribute).unique_by(|text| text.to_ascii_lowercase());
+    texts.map(|text| Path { text, has_matched: Arc::default() }).collect()
+}
+
+fn hasher(secret: Option<&str>) -> Option<Hmac<Sha256>> {
+    Hmac::new_from_slice(secret.filter(|secret| secret.len() >= MIN_SECRET_BYTES)?.as_bytes()).ok()
+}
+
+/// The keyed hash of no text at all.
+pub fn fingerprint(secret: Option<&str>) -> String {
+    hasher(secret).map(|hasher| hex::encode(hasher.finalize().into_bytes())).unwrap_or_default()
+}
+
+fn part_of_key<'a>(paths: &'a [Path], key: &Item) -> Option<&'a str> {
+    let mut texts = paths.iter().map(|path| path.text.as_str());
+    texts.find(|path| key.iter().any(|(name, _)| below(path, name) == Some("")))
 }
 
 impl Privacy {
     pub fn new(target: &Target, secret: Option<&str>) -> Result<Self> {
-        let hasher = secret
-            .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
-            .and_then(|secret| Hmac::new_from_slice(secret.as_bytes()).ok());
+        let hasher = hasher(secret);
         if !target.hash.is_empty() && hasher.is_none() {
-            return Err(Error::usage("hash needs a secret").next(format!("set DYNABERG_HASH_SECRET to at least {MIN_SECRET_BYTES} characters, and never change it")));
+            let step = format!(
+                "set DYNABERG_HASH_SECRET to at least {MIN_SECRET_BYTES} characters, and never change it"
+            );
+            return Err(Error::usage("hash needs a secret").next(step));
         }
-        let hash =
-            itertools::Itertools::unique_by(target.hash.iter(), |path| path.to_ascii_lowercase())
-                .cloned()
-                .collect();
-        Ok(Self { exclude: target.exclude.clone(), hash, hasher })
+        Ok(Self {
+            exclude: paths(target, &target.exclude),
+            hash: paths(target, &target.hash),
+            hasher,
+        })
+    }
+
+    pub fn hashes_key(target: &Target, key: &Item) -> bool {
+        part_of_key(&paths(target, &target.hash), key).is_some()
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &Path> {
+        self.exclude.iter().chain(&self.hash)
+    }
+
+    /// A misspelt path hides nothing, and nothing else would show it.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let unmatched = self.rules().filter(|path| !path.has_matched.load(Relaxed));
+        unmatched.map(|path| format!("exclude or hash names {}, which no item had", path.text))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,12 +98,8 @@ impl Privacy {
     /// These rules, and excluding whatever else the others hide.
     pub fn widened<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
         let mut widened = self.clone();
-        widened.exclude.extend(
-            others
-                .flat_map(|other| other.exclude.iter().chain(&other.hash))
-                .filter(|path| !self.hash.contains(path))
-                .cloned(),
-        );
+        let is_ours = |path: &Path| self.hash.iter().any(|own| own.text == path.text);
+        widened.exclude.extend(others.flat_map(Self::rules).filter(|path| !is_ours(path)).cloned());
         widened
     }
 
@@ -58,11 +107,7 @@ impl Privacy {
         if self.is_empty() {
             return Ok(());
         }
-        if let Some(path) = self
-            .exclude
-            .iter()
-            .find(|path| change.key.iter().any(|(name, _)| name.eq_ignore_ascii_case(path)))
-        {
+        if let Some(path) = part_of_key(&self.exclude, &change.key) {
             return Err(Error::usage(format!("exclude names {path}, which is part of the key"))
                 .next("list it under hash instead"));
         }
@@ -82,15 +127,20 @@ impl Privacy {
 
     pub fn conceal_item(&self, item: &mut Item, record: &Record) {
         for path in &self.exclude {
-            visit(item, path, &|_| None);
+            visit(item, &path.text, &|_| {
+                path.has_matched.store(true, Relaxed);
+                None
+            });
         }
-        for path in self
-            .hash
-            .iter()
-            .filter(|path| !record.hashed.iter().any(|done| done.eq_ignore_ascii_case(path)))
-        {
-            visit(item, path, &|value| {
-                if value.is_null() { Some(Value::Null) } else { self.keyed_hash(value) }
+        for path in &self.hash {
+            let is_done = record.hashed.iter().any(|done| done.eq_ignore_ascii_case(&path.text));
+            visit(item, &path.text, &|value| {
+                path.has_matched.store(true, Relaxed);
+                if is_done || value.is_null() {
+                    Some(value.clone())
+                } else {
+                    self.keyed_hash(value)
+                }
             });
         }
     }
@@ -102,39 +152,42 @@ impl Privacy {
 
     fn note_hashed(&self, record: &mut Record) {
         for path in &self.hash {
-            if !record.hashed.contains(path) {
-                record.hashed.push(path.clone());
+            if !record.hashed.contains(&path.text) {
+                record.hashed.push(path.text.clone());
             }
         }
     }
 
-    /// Conceals a record that could not be parsed. `false` if it is too broken to find its
-    /// attributes in; its content is then withheld.
-    pub fn conceal_unparsed(&self, record: &mut Record) -> bool {
+    /// Conceals a record that could not be parsed. If it is too broken to find its attributes in,
+    /// its content is withheld.
+    pub fn conceal_unparsed(&self, rejected: &mut Rejected) {
         if self.is_empty() {
-            return true;
+            return;
         }
-        let concealed = serde_json::from_slice(&record.json)
-            .ok()
-            .and_then(|object| self.conceal_object(object, record, true));
-        record.json =
-            concealed.as_ref().map(|json| json.get().to_owned().into()).unwrap_or_default();
-        self.note_hashed(record);
-        concealed.is_some()
+        let object = serde_json::from_slice(&rejected.record.json).ok();
+        let concealed = object.and_then(|object| self.conceal_object(object, rejected, true));
+        if concealed.is_none() {
+            rejected.reason.push_str(
+                "; its content is withheld, since private attributes cannot be found in it",
+            );
+        }
+        rejected.record.json =
+            concealed.map(|json| json.get().to_owned().into()).unwrap_or_default();
+        self.note_hashed(&mut rejected.record);
     }
 
     fn conceal_object(
         &self,
         mut object: RawObject,
-        record: &Record,
+        rejected: &mut Rejected,
         is_outermost: bool,
     ) -> Option<Box<RawValue>> {
         let mut has_images = false;
         for (field, content) in object.iter_mut().filter(|(_, content)| content.get() != "null") {
             let inner = || serde_json::from_str(content.get()).ok();
             *content = match field.as_str() {
-                "Keys" | "NewImage" | "OldImage" => self.conceal_image(inner()?, record)?,
-                "dynamodb" if is_outermost => self.conceal_object(inner()?, record, false)?,
+                "Keys" | "NewImage" | "OldImage" => self.conceal_image(inner()?, rejected)?,
+                "dynamodb" if is_outermost => self.conceal_object(inner()?, rejected, false)?,
                 "userIdentity" | "Metadata" | "hashed" => continue,
                 // An image under a misspelt name must not get through.
                 _ if content.get().starts_with(['{', '[']) => return None,
@@ -145,15 +198,34 @@ impl Privacy {
         has_images.then(|| serde_json::value::to_raw_value(&object).ok()).flatten()
     }
 
-    /// An attribute that a rule reaches into is left out if it cannot be read.
-    fn conceal_image(&self, image: RawObject, record: &Record) -> Option<Box<RawValue>> {
+    /// An unreadable attribute that may hold something private becomes `{}`, which is still no
+    /// value: the record must not pass for a whole one when it is replayed.
+    fn conceal_image(&self, image: RawObject, rejected: &mut Rejected) -> Option<Box<RawValue>> {
         let mut concealed = RawObject::new();
         for (name, content) in image {
-            if !self.exclude.iter().chain(&self.hash).any(|path| below(path, &name).is_some()) {
-                concealed.insert(name, content);
-            } else if let Some(mut item) = readable_attribute(name, content) {
-                self.conceal_item(&mut item, record);
-                concealed.append(&mut serde_json::from_str(&item.to_dynamodb_json()).ok()?);
+            let is_reached = self.rules().any(|path| below(&path.text, &name).is_some());
+            let text = content.get().to_ascii_lowercase();
+            let is_mentioned = |path: &Path| {
+                path.text
+                    .split('.')
+                    .any(|part| text.contains(&format!("\"{}\"", part.to_ascii_lowercase())))
+            };
+            match readable_attribute(name.clone(), content.clone()) {
+                Some(mut item) if is_reached => {
+                    self.conceal_item(&mut item, &rejected.record);
+                    concealed.append(&mut serde_json::from_str(&item.to_dynamodb_json()).ok()?);
+                }
+                None if is_reached || self.rules().any(is_mentioned) => {
+                    // The parser's reason may name members of it.
+                    rejected.reason = format!(
+                        "its attribute {} cannot be read, and is withheld as private",
+                        name.escape_debug()
+                    );
+                    if !self.exclude.iter().any(|path| below(&path.text, &name) == Some("")) {
+                        concealed.insert(name, RawValue::from_string("{}".to_owned()).ok()?);
+                    }
+                }
+                _ => drop(concealed.insert(name, content)),
             }
         }
         serde_json::value::to_raw_value(&concealed).ok()
@@ -186,10 +258,15 @@ pub fn readable_parts(record: &Record) -> (Item, Vec<Item>) {
 }
 
 /// The rest of `path` below the attribute `name`: empty if it names the attribute itself.
-/// Case is ignored and a dot may be part of a name, since hiding too much is the safer mistake.
+/// The name may be spelled as its column is, and a dot may be part of it.
 fn below<'a>(path: &'a str, name: &str) -> Option<&'a str> {
-    let (head, rest) =
-        path.split_at_checked(name.len()).filter(|(head, _)| head.eq_ignore_ascii_case(name))?;
+    let spells = |(ours, theirs): (u8, u8)| {
+        ours.eq_ignore_ascii_case(&theirs)
+            || (ours == b'_' && theirs.is_ascii() && !theirs.is_ascii_alphanumeric())
+    };
+    let (head, rest) = path
+        .split_at_checked(name.len())
+        .filter(|(head, _)| head.bytes().zip(name.bytes()).all(spells))?;
     if rest.is_empty() && !head.is_empty() {
         Some("")
     } else {

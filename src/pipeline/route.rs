@@ -33,6 +33,7 @@ struct Route {
     privacy: Privacy,
     /// The first source table seen, which all others must equal unless mixing was asked for.
     sole_source: Option<Arc<str>>,
+    has_seen_an_image: bool,
 }
 
 impl Router {
@@ -44,6 +45,7 @@ impl Router {
                 filter: Filter::new(target),
                 privacy: Privacy::new(target, context.hash_secret.as_deref())?,
                 sole_source: None,
+                has_seen_an_image: false,
             })
         };
         let routes: Vec<_> = context.settings.targets.iter().map(route).collect::<Result<_>>()?;
@@ -93,6 +95,9 @@ impl Router {
             }
             let copies = std::iter::repeat_n(change, takers.len());
             for ((at, op), change) in takers.drain(..).zip(copies) {
+                if self.hides_anything && op.removes() {
+                    self.check_doubtful_removal(&self.routes[at], &change)?;
+                }
                 match self.routes[at].adapt(change, op)? {
                     Ok(change) => shares[at].changes.push(change),
                     Err(rejected) => shares[at].rejected.push(rejected),
@@ -100,6 +105,29 @@ impl Router {
             }
         }
         Ok(shares)
+    }
+
+    /// What the target at this place in the settings should know of its rules.
+    pub fn warnings(&self, at: usize) -> Vec<String> {
+        self.routes
+            .get(at)
+            .filter(|route| route.has_seen_an_image)
+            .into_iter()
+            .flat_map(|route| route.privacy.warnings())
+            .collect()
+    }
+
+    /// A removal of an item that may never have been here still stores its key.
+    fn check_doubtful_removal(&self, route: &Route, change: &Change) -> Result<()> {
+        let hashes_key = |route: &Route| Privacy::hashes_key(&route.target, &change.key);
+        if route.filter.takes(&change.key, change.old.as_ref()).is_some()
+            || hashes_key(route)
+            || !self.routes.iter().any(hashes_key)
+        {
+            return Ok(());
+        }
+        Err(Error::usage(format!("{} has no old image, so a target that does not hash its key would store the key that another hashes", change.record))
+            .next("hash the key in every target, match on the key alone, or use the view type NEW_AND_OLD_IMAGES"))
     }
 
     /// A broken record goes to the targets that it seems to be for, and to all if to none.
@@ -132,11 +160,7 @@ impl Router {
                 &route.privacy
             };
             let mut rejected = rejected.clone();
-            if !privacy.conceal_unparsed(&mut rejected.record) {
-                rejected.reason.push_str(
-                    "; its content is withheld, since private attributes cannot be found in it",
-                );
-            }
+            privacy.conceal_unparsed(&mut rejected);
             self.routes[at].check_source(&rejected.record)?;
             share.rejected.push(rejected);
         }
@@ -155,10 +179,8 @@ impl Route {
     }
 
     fn check_source(&mut self, record: &Record) -> Result<()> {
-        let Some(name) = record
-            .source_table
-            .as_ref()
-            .filter(|_| self.sources.is_empty() && self.target.source_column.is_none())
+        let Some(name) =
+            record.source_table.as_ref().filter(|_| self.target.source_column.is_none())
         else {
             return Ok(());
         };
@@ -185,6 +207,7 @@ impl Route {
         if let Some((image, name)) = change.new.as_mut().zip(self.target.omitted.as_ref()) {
             source::rows::remove(image, name);
         }
+        self.has_seen_an_image |= change.new.is_some();
         self.privacy.conceal(&mut change)?;
         if let Some(column) = &self.target.source_column {
             let Some(source) = change.record.source_table.as_deref() else {
@@ -194,6 +217,13 @@ impl Route {
                 ))
                 .next("use records that have an eventSourceARN or a tableName"));
             };
+            // A change from our log has it already.
+            if attribute(&change.key, column).is_some_and(|value| *value != source.into()) {
+                return Err(Error::usage(format!(
+                    "source_column {column} is also an attribute of the key"
+                ))
+                .next("choose another name"));
+            }
             change.key.insert(column.into(), source.into());
         }
         match dated {
@@ -211,14 +241,18 @@ fn effective_time(change: &Change, name: &str) -> Result<Time, String> {
     let time = attribute(&change.key, name).or_else(|| attribute(image?, name)).and_then(|value| {
         match value {
             Value::String(text) => Time::parse(text),
-            Value::Number(number) => source::epoch_time(number.as_str()),
+            Value::Number(number) if Time::packed_date_pattern(number.as_str()).is_none() => {
+                source::epoch_time(number.as_str())
+            }
             _ => None,
         }
     });
     if change.op.removes() {
         return Ok(change.position.time().max(time.unwrap_or(Time::MIN)));
     }
-    time.ok_or_else(|| format!("its effective_time attribute {name} is missing or is no time"))
+    time.ok_or_else(|| {
+        format!("its effective_time attribute {name} is not ISO 8601 or a time since 1970")
+    })
 }
 
 pub fn record_of(entry: &Entry) -> &Record {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use itertools::Itertools;
 
 use super::report::MAX_NAMED_DEAD_LETTERS;
-use super::{Context, Routed, TableReport, change_log, dead_letters, retry, stored};
+use super::{Context, Routed, TableReport, adoption, change_log, dead_letters, retry, stored};
 use crate::change::{Change, Rejected};
 use crate::config::{Location, Mode, OnDelete, TableName, Target};
 use crate::engine::{Write, Written};
@@ -287,6 +287,7 @@ impl Writer {
 
     /// Each step can be repeated, and the table counts as ours only after the last.
     async fn adopt(&self, table: &Table, mut add: Vec<Column>) -> Result<()> {
+        adoption::check(&self.context, table, &add).await.map_err(|error| error.at(&self.name))?;
         add.iter_mut().for_each(|column| column.comment = None);
         if !add.is_empty() {
             self.add_columns(&add).await?;
@@ -333,8 +334,12 @@ impl Writer {
                 column.kind
             ))
         });
+        let listed = self.target.track.iter().chain(&self.target.ignore).flatten();
+        let unknown = listed
+            .filter(|name| shape.locate(name, &table.columns).is_none())
+            .map(|name| format!("track or ignore names {name}, which is no column so far"));
         let mut report = self.tally();
         report.mode = Some(table.format.mode);
-        report.warnings = overruled.collect();
+        report.warnings = overruled.chain(unknown).collect();
     }
 }

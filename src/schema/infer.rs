@@ -67,9 +67,13 @@ impl Samples {
             let element = if let ColumnType::Array(element) = kind { element } else { kind };
             *element == ColumnType::Bigint && !is_key && self.count < SAMPLES_FOR_BIGINT
         };
+        // A later file may tell the key 1.10 from 1.1.
+        let merges_keys = |kind: &ColumnType| {
+            is_key && self.family == Family::Untyped && NUMBER_TYPES[1..].contains(kind)
+        };
         self.candidates
             .iter()
-            .find(|kind| !is_premature(kind))
+            .find(|kind| !is_premature(kind) && !merges_keys(kind))
             .cloned()
             .unwrap_or(ColumnType::String)
     }

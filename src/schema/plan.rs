@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::infer::{Inference, MAX_DATA_COLUMNS};
 use super::table::{Format, POSITION, START};
 use super::{Column, Shape, Table};
-use crate::change::Change;
+use crate::change::{Change, short_hash};
 use crate::config::{Mode, Partition, SchemaPolicy, TableName, Target, Transform};
 use crate::error::{Error, Result};
 
@@ -97,6 +97,14 @@ fn plan_for<'a>(
             .next("give one of them another name with rename"));
     }
     let mut format = Format::new(mode, key, &shape.tracking);
+    format.dated_by = target.effective_time.as_deref().map(column_of);
+    let hashed = format
+        .key
+        .iter()
+        .filter(|key| target.hash.iter().any(|path| column_of(path) == **key))
+        .join(",");
+    format.hashed = (!hashed.is_empty())
+        .then(|| short_hash((hashed + &target.secret_fingerprint).as_bytes(), 4));
     if let Some(table) = &ours {
         check_agreement(table, &format, history.as_ref())?;
         format.snapshot = table.format.snapshot;
@@ -152,6 +160,7 @@ fn plan_for<'a>(
     }
     check_key(&table.format.key, if is_new { &add } else { &columns })?;
     table.columns = columns.into_iter().chain(add.iter().cloned()).collect();
+    check_tracked(target, &table, &shape)?;
     let step = match ours {
         Some(_) => Step::Extend { add },
         None if is_new => Step::Create { partition_by: partitioning(target, &table, &shape)? },
@@ -187,9 +196,32 @@ fn check_agreement(
     if table.format.track != format.track {
         return Err(disagreement("tracked set", &table.format.track, &format.track));
     }
+    if table.format.dated_by != format.dated_by {
+        let [stored, asked] =
+            [&table.format, format].map(|format| format.dated_by.as_deref().unwrap_or("not set"));
+        return Err(disagreement("effective_time", stored, asked));
+    }
+    if table.format.hashed != format.hashed {
+        return Err(Error::usage("the table's key is hashed in another way than this run's").next("use the table's hash list and DYNABERG_HASH_SECRET, or write to a new table with --table"));
+    }
     if table.history.as_ref() != history {
         let spell = |history| serde_json::to_string(&history).unwrap_or_default();
         return Err(disagreement("history", spell(table.history.as_ref()), spell(history)));
+    }
+    Ok(())
+}
+
+/// `exclude` takes paths, so users expect it here too, where one would silently track nothing.
+fn check_tracked(target: &Target, table: &Table, shape: &Shape) -> Result<()> {
+    let is_column = |name: &str| shape.locate(name, &table.columns).is_some();
+    for name in target.track.iter().chain(&target.ignore).flatten().filter(|name| !is_column(name))
+    {
+        if let Some((head, _)) = name.split_once('.').filter(|(head, _)| is_column(head)) {
+            return Err(Error::usage(format!(
+                "track and ignore take whole attributes, not the path {name}"
+            ))
+            .next(format!("list {head}")));
+        }
     }
     Ok(())
 }

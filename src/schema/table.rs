@@ -80,6 +80,12 @@ pub struct Format {
     pub key: Vec<String>,
     /// A [`Tracking::summary`].
     pub track: String,
+    /// The column of the attribute that dates a history's versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dated_by: Option<String>,
+    /// Stands for the hashed parts of the key and for their secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hashed: Option<String>,
     /// The stamp of the last whole snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Time>,
@@ -92,6 +98,8 @@ impl Format {
             mode,
             key: key.into_iter().sorted().collect(),
             track: tracking.summary(),
+            dated_by: None,
+            hashed: None,
             snapshot: None,
         }
     }

@@ -84,4 +84,27 @@ mod stack {
             );
         }
     }
+
+    #[test]
+    fn a_table_whose_rows_a_change_would_merge_is_not_adopted() {
+        let rows = "(1, 'a', TIMESTAMP '2023-01-01', TIMESTAMP '2023-06-01'), (1, 'b', TIMESTAMP '2023-06-01', NULL)";
+        let mut lake = with_table(
+            Backend::Athena,
+            "id bigint, v string, since timestamp, until timestamp",
+            rows,
+        );
+        let change = [put(1, json!({ "id": 1, "v": "c" }))];
+        for backend in ENGINES {
+            lake.backend = backend;
+            lake.configure("");
+            lake.replay(&change, &[]).exits(2).says("several rows share a key");
+            lake.replay(&change, &["--mode", "scd2"]).exits(2).says("overlap");
+            lake.configure("[[target]]\nhistory = { from = 'since', to = 'until' }");
+            lake.replay(&change, &[]).exits(2).says("exclusive");
+        }
+        assert_eq!(
+            lake.sql("SELECT * FROM {db}.t WHERE v = 'b'"),
+            ["1|b|2023-06-01 00:00:00.000000|NULL"]
+        );
+    }
 }

@@ -8,7 +8,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::{Value, json};
 
 use crate::support::lake::Run;
-use crate::support::records::{insert, modify, remove};
+use crate::support::records::{insert, modify, remove, without_old_image};
 use crate::support::{Backend, Lake, stack as services};
 
 on_every_engine!(a_private_value_is_in_nothing_that_is_written);
@@ -177,4 +177,52 @@ fn hashing_without_a_secret_and_excluding_a_key_are_refused() {
     lake.configure("[[target]]\nexclude = ['ID']");
     lake.run(&["replay", &event]).exits(2).says("part of the key");
     assert!(!std::path::Path::new(&lake.warehouse()).exists());
+}
+
+#[test]
+fn a_path_may_use_column_names_and_one_that_hides_nothing_is_warned_of() {
+    let lake = Lake::new(Backend::Local);
+    lake.configure("[[target]]\nexclude = ['social_no', 'pin', 'tpyo']\nrename = { Code = 'pin' }");
+    let records = [insert(1, json!({ "id": 1, "Social-No": "SECRET", "Code": "SECRET" }))];
+    let report = lake.replay(&records, &[]).ok().table();
+    assert_eq!(report["warnings"], json!(["exclude or hash names tpyo, which no item had"]));
+    assert_eq!(lake.lines("id social_no pin _cdc_rescued", &[]), ["1|NULL|NULL|NULL"]);
+    lake.configure("[[target]]\nexclude = ['cards[*].pan']");
+    lake.replay(&records, &[]).exits(2).says("list index");
+}
+
+#[test]
+fn a_dead_letter_that_lost_a_private_attribute_does_not_pass_for_whole() {
+    let lake = Lake::new(Backend::Local);
+    lake.configure("[[target]]\nexclude = ['address.street', 'ssn']");
+    let mut wrapped = insert(1, json!({ "id": 2 }));
+    wrapped["dynamodb"]["NewImage"] = json!({ "M": { "ssn": { "S": "SECRET" } } });
+    let unreadable =
+        json!({ "id": 1, "address": { "street": { "M": { "SECRET": {} } }, "city": "Lyon" } });
+    let run = lake.replay(&[insert(1, unreadable), wrapped], &[]).exits(3);
+    assert!(everything_written(&lake).iter().all(|(_, text)| !text.contains("SECRET")), "{run:?}");
+    let again =
+        lake.run(&["replay", run.table()["dead_letter_location"].as_str().unwrap(), "--json"]);
+    assert_eq!(again.exits(3).json()["dead_letters"], 2);
+}
+
+#[test]
+fn a_hashed_key_is_never_stored_beside_its_clear_or_differently_hashed_twin() {
+    let lake = Lake::new(Backend::Local);
+    let item = json!({ "id": "a@example.com", "kind": "user" });
+    let event = lake.event(&[without_old_image(modify(1, item.clone(), item))]);
+    lake.configure("[[target]]\nmode = 'scd2'\nhash = ['id']");
+    lake.run(&["replay", &event]).ok();
+    lake.run(&["history", "a@example.com", "--format", "csv"])
+        .ok()
+        .says(&keyed_hash("a@example.com"));
+    let other_secret = lake
+        .command(&["replay", &event])
+        .env("DYNABERG_HASH_SECRET", "another secret entirely")
+        .output();
+    Run::from(other_secret.unwrap()).exits(2).says("hashed in another way");
+    lake.configure("");
+    lake.run(&["replay", &event]).exits(2).says("hashed in another way");
+    lake.configure("[[target]]\ntable = '{db}.users'\nhash = ['id']\n[[target]]\ntable = '{db}.orders'\nmatch.kind = 'order'");
+    lake.run(&["replay", &event]).exits(2).says("hash the key in every target");
 }

@@ -180,4 +180,9 @@ fn without_flags_the_table_is_named_after_its_source_and_the_report_says_why_it_
     run(&["history", "1"]).exits(2).says("is a mirror");
     run(&["replay", &event, "--table", "second"]).ok();
     run(&["show"]).exits(2).says("default.second, default.things");
+    run(&["replay", &lake.event(&[insert(3, json!({ "id": "text" }))]), "--table", "second"])
+        .exits(3);
+    run(&["replay", "warehouse/_dynaberg/dead-letters/default.second"])
+        .exits(3)
+        .says("default.second (upsert)");
 }

@@ -181,6 +181,10 @@ fn a_run_that_disagrees_with_the_table_is_refused(backend: Backend) {
     lake.replay(&[put(2, json!({ "id": 1, "sk": "a" }))], &[]).exits(2).says("key is id");
     lake.configure("[[target]]\ntrack = ['v']");
     lake.replay(&change, &[]).exits(2).says("tracked set is all");
+    lake.configure("[[target]]\neffective_time = 'v'");
+    lake.replay(&[put(2, json!({ "id": 1, "v": "2024-01-01" }))], &[])
+        .exits(2)
+        .says("effective_time is not set");
     lake.configure("[[target]]\nhistory.end = 'exclusive'");
     lake.replay(&change, &[]).exits(2).says("history is");
     assert_eq!(lake.lines("id v sk", &["--all-versions"]), ["1|x|NULL"]);

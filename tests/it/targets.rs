@@ -171,6 +171,7 @@ fn source_tables_are_mixed_only_when_asked() {
         .exits(1)
         .says("record 2 is from the table orders-us")
         .says("--source-table orders-eu");
+    lake.replay(&records, &["--source-table", "orders-*"]).exits(1).says("source_column");
     lake.run(&["show"]).exits(1);
 
     lake.replay(&records, &["--source-table", "users"]).ok();
@@ -208,4 +209,20 @@ fn a_table_rebuilt_from_the_kept_log_with_another_tracked_set_equals_one_built_t
         lake.lines(HISTORY_COLUMNS, &["--table", &rebuilt, "--all-versions"]),
         history.versions("status"),
     );
+}
+
+#[test]
+fn settings_that_would_quietly_lose_history_or_items_are_refused_or_warned_of() {
+    let records = [insert(1, json!({ "id": 1, "address": { "city": "Lyon" }, "day": 20_240_102 }))];
+    for (setting, code, message) in [
+        ("track = []", 2, "track is empty"),
+        ("track = ['address.city']", 2, "whole attributes"),
+        ("track = ['adress']", 0, "adress, which is no column"),
+        ("source_column = 'id'", 2, "also an attribute of the key"),
+        ("effective_time = 'day'", 3, "not ISO 8601"),
+    ] {
+        let lake = Lake::new(Backend::Local);
+        lake.configure(&format!("[[target]]\nmode = 'scd2'\n{setting}"));
+        lake.replay(&records, &[]).exits(code).says(message);
+    }
 }

@@ -162,8 +162,10 @@ impl<'a> Comparison<'a> {
             mut differences,
             in_use,
             mut outcome,
+            router,
             ..
         } = self;
+        outcome.report.warnings.extend(router.warnings(0));
         let planned = planned.map(|(table, _)| table);
         let key = planned.as_ref().map(|table| table.format.key.as_slice()).unwrap_or_default();
         let attributes = key.iter().map(|column| job.attribute_of(column)).collect_vec();

@@ -1,7 +1,5 @@
 //! The cells that describe a change: its operation, its time and its sequence number.
 
-use chrono::NaiveDate;
-
 use crate::change::{Number, Time, Value};
 use crate::error::Error;
 use crate::source::rows::spelling::is_local_date;
@@ -71,7 +69,7 @@ pub fn time(column: &str, value: &Value, progress: &Progress) -> Result<Time, Fa
             step.to_owned(),
         ));
     }
-    if let Some(pattern) = packed_date_pattern(text) {
+    if let Some(pattern) = Time::packed_date_pattern(text) {
         let step = format!("if it is a date, pass --date-format '{column}={pattern}'");
         return Err(ambiguous("may be a date or a time since 1970", step));
     }
@@ -92,16 +90,6 @@ pub fn time(column: &str, value: &Value, progress: &Progress) -> Result<Time, Fa
         progress.warn(format_args!("column {column:?} has numbers so small that, as seconds since 1970, they are before 1974"));
     }
     Ok(time)
-}
-
-/// For `20240131` and `20240131093000`.
-fn packed_date_pattern(text: &str) -> Option<&'static str> {
-    let pattern = match text.len() {
-        8 => "%Y%m%d",
-        14 => "%Y%m%d%H%M%S",
-        _ => return None,
-    };
-    NaiveDate::parse_from_str(text, pattern).is_ok().then_some(pattern)
 }
 
 /// A whole number, or a log position as PostgreSQL (`16/B374D848`) or SQL Server (`0x2A`, binary) gives it.
