@@ -226,3 +226,11 @@ fn settings_that_would_quietly_lose_history_or_items_are_refused_or_warned_of() 
         lake.replay(&records, &[]).exits(code).says(message);
     }
 }
+
+#[test]
+fn a_value_that_no_partition_holds_is_an_error() {
+    let lake = Lake::new(Backend::Local);
+    lake.configure("[[target]]\npartition_by = ['truncate(10, id)']");
+    lake.replay(&[insert(1, json!({ "id": i64::MIN }))], &[]).exits(2).says("too low");
+    lake.replay(&[insert(1, json!({ "id": i64::MIN + 8 }))], &[]).ok();
+}

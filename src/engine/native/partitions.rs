@@ -78,14 +78,37 @@ pub fn spec(table: &Stored, id: i32) -> Result<&PartitionSpec> {
 }
 
 /// Sorts batches of all of a table's columns into the partitions of its current spec.
-pub struct Splitter(Vec<(usize, BoxedTransformFunction)>);
+pub struct Splitter(Vec<(usize, Transform, BoxedTransformFunction)>);
+
+/// Truncating rounds down, which the lowest integers of a type have no room for.
+fn check_truncation(transform: Transform, values: &ArrayRef) -> Result<()> {
+    let Transform::Truncate(width) = transform else {
+        return Ok(());
+    };
+    let (least, floor) =
+        match (values.as_primitive_opt::<Int32Type>(), values.as_primitive_opt::<Int64Type>()) {
+            (Some(ints), _) => (ints.iter().flatten().min().map(i64::from), i64::from(i32::MIN)),
+            (_, Some(longs)) => (longs.iter().flatten().min(), i64::MIN),
+            _ => return Ok(()),
+        };
+    if least.is_some_and(|least| least < floor + least.rem_euclid(width.into())) {
+        return Err(Error::usage(format!(
+            "a value is too low for the partition truncate({width})"
+        ))
+        .next("partition the table in another way"));
+    }
+    Ok(())
+}
 
 impl Splitter {
     pub fn new(table: &Stored) -> Result<Self> {
         let spec = spec(table, table.metadata().default_partition_spec_id())?;
         let sources = spec.fields().iter().filter_map(|field| {
             let column = table.fields().iter().position(|source| source.id == field.source_id)?;
-            Some(create_transform_function(&field.transform).map(|function| (column, function)))
+            Some(
+                create_transform_function(&field.transform)
+                    .map(|function| (column, field.transform, function)),
+            )
         });
         Ok(Self(sources.try_collect()?))
     }
@@ -94,8 +117,10 @@ impl Splitter {
         if self.0.is_empty() {
             return Ok(vec![(Struct::empty(), rows)]);
         }
-        let values =
-            self.0.iter().map(|(at, function)| function.transform(rows.column(*at).clone()));
+        let values = self.0.iter().map(|(at, transform, function)| -> Result<_> {
+            check_truncation(*transform, rows.column(*at))?;
+            Ok(function.transform(rows.column(*at).clone())?)
+        });
         let values: Vec<ArrayRef> = values.try_collect()?;
         let encoded = sort::converter(&values)?.convert_columns(&values)?;
         let mut members = HashMap::<_, Vec<u32>>::default();

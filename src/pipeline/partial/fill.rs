@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::past::Past;
 use crate::change::{Change, Item, Number, Op, Position, Record, Time, Value};
-use crate::config::{OnDelete, SchemaPolicy, Target};
+use crate::config::{Conventions, OnDelete, SchemaPolicy, Target};
 use crate::error::{Error, Result};
 use crate::pipeline::Context;
 use crate::pipeline::filter::{Filter, attribute};
@@ -42,7 +42,8 @@ pub enum Outcome {
 }
 
 impl Filler {
-    pub fn new(context: &Context, target: &Target) -> Result<Self> {
+    /// `history` has the columns whose names attributes must keep clear of.
+    pub fn new(context: &Context, target: &Target, history: Option<&Conventions>) -> Result<Self> {
         for (setting, value) in
             [("effective_time", &target.effective_time), ("source_column", &target.source_column)]
         {
@@ -53,7 +54,7 @@ impl Filler {
         }
         Ok(Self {
             target: target.clone(),
-            shape: Shape::new(target, None)?,
+            shape: Shape::new(target, history)?,
             filter: Filter::new(target),
             privacy: Privacy::new(target, context.hash_secret.as_deref())?,
         })

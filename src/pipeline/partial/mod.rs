@@ -10,6 +10,7 @@ use self::fill::{Filler, Known, Outcome};
 use super::replay::Batches;
 use super::{Context, Pipeline, Report, Routed, Writer, dead_letters};
 use crate::change::{Change, Entry, Record};
+use crate::config::Mode;
 use crate::error::{Error, Result};
 use crate::source::{Entries, Progress};
 
@@ -35,7 +36,7 @@ pub async fn replay(
     input_name: &str,
     progress: &Progress,
 ) -> (Report, Result<()>) {
-    let mut run = match Run::new(context, input_name) {
+    let mut run = match Run::new(context, input_name).await {
         Ok(run) => run,
         Err(error) => return (Report::default(), Err(error)),
     };
@@ -48,15 +49,19 @@ pub async fn replay(
 }
 
 impl Run {
-    fn new(context: &Context, input_name: &str) -> Result<Self> {
-        let fillers: Vec<_> = context
-            .settings
-            .targets
-            .iter()
-            .map(|target| Filler::new(context, target))
-            .try_collect()?;
+    async fn new(context: &Context, input_name: &str) -> Result<Self> {
+        let pipeline = Pipeline::new(context, input_name)?;
+        let mut fillers = Vec::new();
+        for Writer { target, name, .. } in pipeline.writers() {
+            let history = match context.find_table(name).await? {
+                Some(table) => table.history,
+                None => (target.mode == Some(Mode::Scd2))
+                    .then(|| target.history.clone().unwrap_or_default()),
+            };
+            fillers.push(Filler::new(context, target, history.as_ref())?);
+        }
         let noted = fillers.iter().map(|_| Noted::default()).collect();
-        Ok(Self { pipeline: Pipeline::new(context, input_name)?, fillers, noted })
+        Ok(Self { pipeline, fillers, noted })
     }
 
     async fn apply_all(&mut self, mut batches: Batches) -> Result<()> {

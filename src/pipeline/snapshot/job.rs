@@ -138,11 +138,11 @@ impl<'a> Job<'a> {
     /// An attribute that goes to this column.
     pub fn attribute_of(&self, column: &str) -> String {
         let target = &self.target;
-        let named =
+        let mut named =
             target.key.iter().flatten().chain(&target.source_column).chain(target.rename.keys());
         named
-            .cloned()
             .find(|name| self.shape.column_name(name) == column)
+            .cloned()
             .unwrap_or_else(|| column.to_owned())
     }
 

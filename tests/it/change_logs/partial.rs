@@ -152,3 +152,14 @@ fn filled_rows_are_hidden_once_and_follow_match_between_targets() {
         assert_eq!(read(&partial).len(), count);
     }
 }
+
+#[test]
+fn a_source_column_named_like_a_historys_flag_is_updated_like_any_other() {
+    let lake = Lake::new(Backend::Local);
+    let header = "op,at,id,active_indicator";
+    replay(&lake, format!("{header}\nI,2024-01-01,1,old\n"), &format!("--mode scd2 {PARTIAL}"))
+        .ok();
+    replay(&lake, format!("{header}\nUO,2024-01-02,1,old\nUN,2024-01-02,1,new\n"), PARTIAL).ok();
+    let row = lake.rows(&[]).remove(0);
+    assert!(row.values().any(|value| value == "new") && row["_cdc_rescued"] == "NULL", "{row:?}");
+}
