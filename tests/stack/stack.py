@@ -94,7 +94,7 @@ def up() -> None:
     target = f"--engine athena --warehouse s3://{BUCKET}/warehouse --table demo.employees"
     print(f"The stack is at {running.endpoint}. Try it:\n")
     print(f"  . {shlex.quote(str(ENV_FILE))}")
-    print(f"  cargo run -- replay events {target}")
+    print(f"  cargo run -- replay events/employees {target}")
     print(f"  cargo run -- show {target}")
     print("\nStop it with `make stack-down`.")
 
