@@ -2,8 +2,10 @@
 
 pub mod athena;
 mod glue;
+pub mod in_place;
 pub mod native;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +46,11 @@ pub trait Engine: Send + Sync {
 
     /// Counts the files of any table, a companion too.
     async fn footprint(&self, name: &TableName) -> Result<Footprint>;
+
+    /// Set if the engine can take another of its tables as a snapshot, without reading its rows out.
+    fn in_place(&self) -> Option<&dyn in_place::InPlace> {
+        None
+    }
 
     /// Stops whatever an abandoned call left running elsewhere, as far as that is possible.
     async fn stop(&self) {}
@@ -101,6 +108,8 @@ pub struct Selection {
     pub versions: Versions,
     /// Only the rows of these keys, given as distinct rows of [`Table::key_columns`].
     pub keys: Option<RecordBatch>,
+    /// A hint, which lets an engine leave out rows whose position is not in these whole seconds.
+    pub changed_in: Option<Range<Time>>,
     /// Iceberg time travel. Columns that the table did not have then are NULL.
     pub snapshot: Option<Snapshot>,
     /// By the key columns and then, in a history, `_cdc_start`.

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
 use crate::config::TableName;
+use crate::engine::in_place::InPlace;
 use crate::engine::{Engine, Footprint, Inspection, Rows, Selection, Write, Written};
 use crate::error::Result;
 use crate::schema::{Column, Table, arrow_schema};
@@ -112,6 +113,11 @@ impl Engine for DryRun {
             )?)
         };
         Ok(rows.map(pad).boxed())
+    }
+
+    /// Its caller asks for the statements instead of applying them.
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        self.real.in_place()
     }
 
     async fn inspect(&self, table: &Table) -> Result<Inspection> {

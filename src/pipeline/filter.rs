@@ -70,7 +70,7 @@ pub fn attribute<'a>(item: &'a Item, name: &str) -> Option<&'a Value> {
     })
 }
 
-fn globs(pattern: &Pattern) -> Vec<Glob> {
+pub fn globs(pattern: &Pattern) -> Vec<Glob> {
     match pattern {
         Pattern::Text(text) => vec![Glob::new(text)],
         Pattern::Integer(number) => vec![Glob::new(&number.to_string())],

@@ -3,6 +3,7 @@
 //! Athena's `Retryable` flag is false for timeouts and commit conflicts, so the error's name and
 //! type decide as well.
 
+use super::sql::in_place::SOURCE_CHANGED;
 use super::sql::merge::WIDTH_CHECK;
 use super::sql::stage::WRONG_ROW_COUNT;
 use crate::error::{Error, ErrorKind};
@@ -81,6 +82,11 @@ impl Failure {
                 Unavailable,
                 "the staged batch was missing or incomplete, so nothing was merged",
                 "run it again; if this repeats, find what deletes files under _dynaberg/staging",
+            ),
+            _ if self.mentions(SOURCE_CHANGED) => (
+                Failed,
+                "the source changed after it was checked, so nothing was merged",
+                "run it again when nothing is writing to the source",
             ),
             _ if self.lost_its_stage() => (Unavailable, "its staging table was dropped", AGAIN),
             _ if self.mentions(WIDTH_CHECK) => {

@@ -2,6 +2,7 @@
 
 mod client;
 mod failure;
+mod in_place;
 mod merge;
 mod metadata;
 mod read;
@@ -23,6 +24,7 @@ use self::metadata::Sizes;
 use self::sql::stage::Stage;
 use self::sql::{adopt, ddl, mirror};
 use self::staging::Staging;
+use super::in_place::InPlace;
 use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written, glue};
 use crate::config::{Location, Mode, Settings, TableName, Warehouse};
 use crate::error::{Error, ErrorKind, Result};
@@ -191,6 +193,10 @@ impl Engine for Athena {
         self.count_files(name).await
     }
 
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        Some(self)
+    }
+
     async fn stop(&self) {
         self.client.stop().await;
     }
@@ -219,11 +225,12 @@ fn require_s3(location: &Location) -> Result<()> {
 }
 
 /// Glue goes on listing a dropped column, with a flag that GetTableMetadata does not show.
+fn is_current(column: &&GlueColumn) -> bool {
+    let flag = column.parameters().and_then(|flags| flags.get("iceberg.field.current"));
+    flag.is_none_or(|flag| flag != "false")
+}
+
 fn current_columns(listed: &[GlueColumn]) -> Result<Vec<Column>> {
-    let is_current = |column: &&GlueColumn| {
-        let flag = column.parameters().and_then(|flags| flags.get("iceberg.field.current"));
-        flag.is_none_or(|flag| flag != "false")
-    };
     let convert = |column: &GlueColumn| {
         let kind = column.r#type().unwrap_or_default().parse().map_err(|cause| {
             Error::usage(format!("column {:?}: {cause}", column.name()))

@@ -111,18 +111,18 @@ impl Athena {
         })
     }
 
-    async fn one_row(&self, name: &TableName, sql: &str) -> Result<TextRow> {
+    pub(super) async fn one_row(&self, name: &TableName, sql: &str) -> Result<TextRow> {
         Ok(self.all_rows(name, sql).await?.pop().unwrap_or_default())
     }
 
-    async fn all_rows(&self, name: &TableName, sql: &str) -> Result<Vec<TextRow>> {
+    pub(super) async fn all_rows(&self, name: &TableName, sql: &str) -> Result<Vec<TextRow>> {
         let finished = self.client.run(name, sql).await?;
         pages(self.client.clone(), finished.id).try_concat().await
     }
 }
 
 /// Fetches each page when it is asked for. The first row of the first is a header.
-fn pages(client: Arc<Client>, id: String) -> impl Stream<Item = Result<Vec<TextRow>>> {
+pub(super) fn pages(client: Arc<Client>, id: String) -> impl Stream<Item = Result<Vec<TextRow>>> {
     stream::try_unfold(Some(None), move |next: Option<Option<String>>| {
         let (client, id) = (client.clone(), id.clone());
         async move {

@@ -27,7 +27,8 @@ const SNAPSHOTS_SHOWN: usize = 10;
 
 /// `stored` is the table, or its tombstones if they are selected.
 pub async fn read(stored: &Stored, table: &Table, selection: Selection) -> Result<Rows> {
-    let Selection { columns, versions, keys, snapshot, sorted, limit, tombstones } = selection;
+    let Selection { columns, versions, keys, snapshot, sorted, limit, tombstones, changed_in: _ } =
+        selection;
     let is_history = table.history.is_some() && !tombstones;
     let versions = if is_history { versions } else { Versions::All };
     let mut columns = columns.unwrap_or_else(|| {

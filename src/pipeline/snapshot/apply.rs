@@ -8,13 +8,14 @@ use super::Outcome;
 use super::compare::Compared;
 use crate::change::Change;
 use crate::config::{OnDelete, Target};
-use crate::engine::Write;
 use crate::error::{Error, Result};
 use crate::pipeline::replay::Batches;
 use crate::pipeline::{Routed, Writer, retry};
 use crate::source::copy::spool::Spool;
 
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+const STILL_CATCHING_UP: &str = "a stream is still delivering changes from before this copy, so its stamp was not recorded; the table is right once the stream has caught up";
+const OVERTAKEN: &str = "a change from before this copy arrived just as its stamp was recorded; take another snapshot to be sure of that key";
 
 pub struct Differences {
     /// Removals of the keys that a mirror holds more than once.
@@ -46,29 +47,49 @@ pub async fn apply(mut compared: Compared<'_>) -> Outcome {
     };
     let writer = compared.job.writer(planned);
     let result = write_all(&compared, &writer, differences).await;
-    compared.outcome.written(writer.report(), result)
+    compared
+        .outcome
+        .report
+        .warnings
+        .extend(result.iter().flatten().map(|warning| (*warning).to_owned()));
+    compared.outcome.written(writer.report(), result.map(drop))
 }
 
+/// Returns a warning, if there is one.
 async fn write_all(
     compared: &Compared<'_>,
     writer: &Writer,
     differences: Differences,
-) -> Result<()> {
+) -> Result<Option<&'static str>> {
     let job = &compared.job;
     if compared.has_unadopted_rows {
-        let table = writer.prepare(&[]).await?.table;
-        if !writer.report().adopted {
-            let _ =
-                retry(|| job.context.engine.write(Write::AdoptVersions { table: &table })).await?;
-        }
+        job.adopt_rows(writer).await?;
     }
     let target = Target { on_delete: OnDelete::Apply, on_ttl: None, ..writer.target.clone() };
     let clearer = Writer::new(&job.context, &target, job.name.clone());
     write_chunks(compared, &clearer, differences.clearings, "removing repeated rows").await?;
     let step = format!("writing {} changes", indicatif::HumanCount(differences.count));
     write_chunks(compared, writer, differences.changes, &step).await?;
-    job.record_stamp(writer, compared.is_stream_fed).await?;
-    writer.sweep().await
+    let warning = record_stamp(compared, writer).await?;
+    writer.sweep().await?;
+    Ok(warning)
+}
+
+async fn record_stamp(compared: &Compared<'_>, writer: &Writer) -> Result<Option<&'static str>> {
+    let (job, table) = (&compared.job, writer.prepare(&[]).await?.table);
+    if !job.is_stamp_due(&table, compared.is_stream_fed) {
+        return Ok(None);
+    }
+    let has_moved = || async {
+        let can_move = table.history.is_none() && !job.context.is_dry_run();
+        let look = || compared.backlog.has_moved(&*job.context.engine, &table);
+        Ok::<_, Error>(can_move && retry(look).await?)
+    };
+    if has_moved().await? {
+        return Ok(Some(STILL_CATCHING_UP));
+    }
+    job.record_stamp(writer).await?;
+    Ok(has_moved().await?.then_some(OVERTAKEN))
 }
 
 async fn write_chunks(

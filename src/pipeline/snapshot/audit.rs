@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::digest::{KeyHash, Shards};
+use super::digest::KeyHash;
 use super::index::{Index, RowNumber};
 use crate::change::Time;
 use crate::change::verdict::Flaw;
@@ -17,17 +17,16 @@ pub struct Dates {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Span {
-    key: KeyHash,
-    from: i64,
+pub struct Span {
+    pub key: KeyHash,
+    pub from: i64,
     /// The first instant that it does not cover.
-    until: i64,
-    row: RowNumber,
+    pub until: i64,
+    pub row: RowNumber,
 }
 
 #[derive(Default)]
 pub struct Audit {
-    spans: Shards<Vec<Span>>,
     /// By row: whether it is active, and whether that contradicts `_cdc_end`.
     states: Vec<(bool, bool)>,
     /// How many keys have each flaw, and a row of one of them.
@@ -39,14 +38,14 @@ impl Audit {
         self.found.entry(flaw).or_insert((0, row)).0 += 1;
     }
 
+    /// Returns the `from` and `until` of its span.
     pub fn add_version(
         &mut self,
         conventions: &Conventions,
-        key: KeyHash,
         row: RowNumber,
         dates: Dates,
         is_current: bool,
-    ) {
+    ) -> [i64; 2] {
         let is_open = dates.to.is_none_or(|to| to >= conventions.open_end.unwrap_or(Time::MAX));
         let is_active = dates.active.unwrap_or(is_open);
         let from = dates.from.unwrap_or(Time::EPOCH).micros();
@@ -57,27 +56,28 @@ impl Audit {
         };
         self.states.resize(row as usize, (false, false));
         self.states.push((is_active, is_active != is_current));
-        self.spans.of_mut(key).push(Span { key, from, until, row });
+        [from, until]
+    }
+
+    /// Takes the sorted spans of all versions.
+    pub fn check_versions(&mut self, spans: &[Span]) {
+        for spans in spans.chunk_by(|a, b| a.key == b.key) {
+            let states = || spans.iter().map(|span| self.states[span.row as usize]);
+            let flaws = [
+                (Flaw::SeveralActive, states().filter(|(is_active, _)| *is_active).count() > 1),
+                (Flaw::WrongFlag, states().any(|(_, is_wrong)| is_wrong)),
+                (Flaw::Overlap, overlap(spans)),
+            ];
+            for (flaw, _) in flaws.into_iter().filter(|(_, is_found)| *is_found) {
+                self.note(flaw, spans[0].row);
+            }
+        }
     }
 
     /// Each flaw with how many keys have it, by a row of one of them.
     pub fn finish(mut self, index: &Index) -> Vec<(RowNumber, (Flaw, u64))> {
         for rows in index.keys().filter(|rows| !index.is_history && rows.len() > 1) {
             self.note(Flaw::SeveralRows, rows[0].row);
-        }
-        for mut shard in std::mem::take(&mut self.spans.0) {
-            shard.sort_unstable();
-            for spans in shard.chunk_by(|a, b| a.key == b.key) {
-                let states = || spans.iter().map(|span| self.states[span.row as usize]);
-                let flaws = [
-                    (Flaw::SeveralActive, states().filter(|(is_active, _)| *is_active).count() > 1),
-                    (Flaw::WrongFlag, states().any(|(_, is_wrong)| is_wrong)),
-                    (Flaw::Overlap, overlap(spans)),
-                ];
-                for (flaw, _) in flaws.into_iter().filter(|(_, is_found)| *is_found) {
-                    self.note(flaw, spans[0].row);
-                }
-            }
         }
         self.found.into_iter().map(|(flaw, (keys, row))| (row, (flaw, keys))).collect()
     }

@@ -6,6 +6,7 @@ use arrow_array::Array;
 use itertools::Itertools;
 
 use super::apply::Differences;
+use super::backlog::Backlog;
 use super::digest::{Cells, key_at, key_parts};
 use super::index::RowNumber;
 use super::job::Job;
@@ -13,7 +14,7 @@ use super::keys::KeyFinder;
 use super::survey::{Survey, survey};
 use super::{Listing, Outcome, warn_of_emptied};
 use crate::change::verdict::{Verdict, spell_key};
-use crate::change::{Change, Entry, Item, Op, Position, Record, Value};
+use crate::change::{Change, Entry, Item, Op, Record};
 use crate::error::{Error, Result};
 use crate::pipeline::{Router, retry};
 use crate::schema::table::RESCUED;
@@ -43,7 +44,9 @@ impl<'a> Comparison<'a> {
         if let Some(columns) = &job.existing {
             let Plan { table, shape, .. } = job.plan()?;
             let as_it_is = Table { columns: columns.clone(), ..table.clone() };
-            stored = retry(|| survey(&job, &as_it_is, listing.is_some())).await?;
+            stored = retry(|| survey(&job, &as_it_is, listing.is_some()))
+                .await
+                .map_err(|error| error.at(&job.name))?;
             job.check_stamp(stored.is_stream_fed)?;
             planned = Some((table, shape));
         }
@@ -117,8 +120,7 @@ impl<'a> Comparison<'a> {
             if let Some(differences) = self.differences.as_mut().filter(|_| judgement.is_written) {
                 differences.push(change)?;
                 if judgement.clears {
-                    let position =
-                        Position::copied(self.job.stamp.time, self.job.stamp.run.plus_micros(-1));
+                    let position = self.job.clearing_position();
                     differences.clear(&Change {
                         op: Op::Remove,
                         new: None,
@@ -197,8 +199,17 @@ impl<'a> Comparison<'a> {
             );
         }
         outcome.findings = std::mem::take(&mut survey.findings);
-        let Survey { is_stream_fed, has_unadopted_rows, .. } = survey;
-        Ok(Compared { job, planned, differences, outcome, is_stream_fed, has_unadopted_rows })
+        let Survey { is_stream_fed, has_unadopted_rows, backlog, .. } = survey;
+        let backlog = backlog.unwrap_or_else(|| Backlog::new(None, job.stamp.time));
+        Ok(Compared {
+            job,
+            planned,
+            differences,
+            outcome,
+            is_stream_fed,
+            has_unadopted_rows,
+            backlog,
+        })
     }
 }
 
@@ -210,6 +221,7 @@ pub struct Compared<'a> {
     pub outcome: Outcome,
     pub is_stream_fed: bool,
     pub has_unadopted_rows: bool,
+    pub backlog: Backlog,
 }
 
 fn removal(job: &Job<'_>, survey: &Survey, op: Op, key: Item, row: RowNumber) -> Change {
@@ -261,6 +273,6 @@ fn check_complete(projected: &Projected, changes: &[Change]) -> Result<()> {
 }
 
 fn repeated(change: &Change) -> Error {
-    let key = change.key.iter().map(|(name, value): (_, &Value)| (name.as_str(), value));
+    let key = change.key.iter().map(|(name, value)| (name.as_str(), value));
     super::repeated_key(&spell_key(key)).at(&change.record)
 }

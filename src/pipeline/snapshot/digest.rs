@@ -75,7 +75,7 @@ fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
 }
 
 /// One collection for each first byte of a hash, so that growing never copies much at once.
-pub struct Shards<T>(pub Vec<T>);
+pub struct Shards<T>(Vec<T>);
 
 impl<T: Default> Default for Shards<T> {
     fn default() -> Self {
@@ -84,10 +84,6 @@ impl<T: Default> Default for Shards<T> {
 }
 
 impl<T> Shards<T> {
-    pub fn of(&self, key: KeyHash) -> &T {
-        &self.0[key[0] as usize % 256]
-    }
-
     pub fn of_mut(&mut self, key: KeyHash) -> &mut T {
         &mut self.0[key[0] as usize % 256]
     }

@@ -47,33 +47,21 @@ pub struct Index {
     pub dates: Vec<Time>,
     /// Keys with a tombstone from after the stamp.
     pub removed_later: HashSet<KeyHash>,
-    entries: Shards<Vec<Entry>>,
+    /// Sorted.
+    pub entries: Vec<Entry>,
     /// The copy's keys that have no entry.
     unmatched: Shards<HashSet<KeyHash>>,
 }
 
 impl Index {
-    pub fn push(&mut self, entry: Entry) {
-        self.entries.of_mut(entry.key).push(entry);
-    }
-
-    /// To be called between the last `push` and the first look-up.
-    pub fn sort(&mut self) {
-        for shard in &mut self.entries.0 {
-            shard.sort_unstable();
-            shard.shrink_to_fit();
-        }
-    }
-
     pub fn rows_of(&self, key: KeyHash) -> &[Entry] {
-        let shard = self.entries.of(key);
-        let rest = &shard[shard.partition_point(|entry| entry.key < key)..];
+        let rest = &self.entries[self.entries.partition_point(|entry| entry.key < key)..];
         &rest[..rest.iter().take_while(|entry| entry.key == key).count()]
     }
 
     /// Each key's rows.
     pub fn keys(&self) -> impl Iterator<Item = &[Entry]> {
-        self.entries.0.iter().flat_map(|shard| shard.chunk_by(|a, b| a.key == b.key))
+        self.entries.chunk_by(|a, b| a.key == b.key)
     }
 
     /// Judges an item of the copy, which `effective_time` may date. `None` if its key came before.
@@ -156,9 +144,8 @@ mod tests {
         let mut index = Index { is_history, ..Index::default() };
         for (row, (flags, values)) in (0..).zip(rows) {
             index.flags.push(*flags);
-            index.push(Entry { key: KEY, row, values: *values });
+            index.entries.push(Entry { key: KEY, row, values: *values });
         }
-        index.sort();
         index
     }
 

@@ -108,6 +108,11 @@ impl<'a> Job<'a> {
             || (!self.target.sources.is_empty() && sole_source(&self.target).is_none())
     }
 
+    /// Where a mirror's repeated rows are removed: just before the item is written again.
+    pub fn clearing_position(&self) -> Position {
+        Position::copied(self.stamp.time, self.stamp.run.plus_micros(-1))
+    }
+
     /// The key column that names each row's source table.
     pub fn source_column(&self) -> Option<String> {
         self.target.source_column.as_ref().map(|name| self.shape.column_name(name))
@@ -191,25 +196,31 @@ impl<'a> Job<'a> {
         Writer::new(&self.context, &target, self.name.clone())
     }
 
-    /// Records the stamp, if the table now holds all that happened before it.
-    pub async fn record_stamp(&self, writer: &Writer, is_stream_fed: bool) -> Result<()> {
+    /// Gives positions to the versions that someone else inserted, which a merge would not see.
+    pub async fn adopt_rows(&self, writer: &Writer) -> Result<()> {
+        let table = writer.prepare(&[]).await?.table;
+        if !writer.report().adopted {
+            let _ =
+                retry(|| self.context.engine.write(Write::AdoptVersions { table: &table })).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the table now holds all that happened before the stamp, and does not say so yet.
+    pub fn is_stamp_due(&self, table: &Table, is_stream_fed: bool) -> bool {
+        // A mirror skips changes older than its stamp, removals that the copy did not make too.
+        let owes_removals =
+            self.removal().is_none() && is_stream_fed && table.format.mode == Mode::Upsert;
+        let is_whole = !self.request.no_deletes && !self.mixes_sources() && !owes_removals;
+        is_whole && table.format.snapshot < Some(self.stamp.time)
+    }
+
+    pub async fn record_stamp(&self, writer: &Writer) -> Result<()> {
         retry(|| async {
-            let table = writer.prepare(&[]).await?.table;
-            // A mirror skips changes older than its stamp, removals that the copy did not make too.
-            let owes_removals =
-                self.removal().is_none() && is_stream_fed && table.format.mode == Mode::Upsert;
-            let is_whole = !self.request.no_deletes && !self.mixes_sources() && !owes_removals;
-            if is_whole && table.format.snapshot < Some(self.stamp.time) {
-                let mut format = table.format;
-                format.snapshot = Some(self.stamp.time);
-                let column = format.column()?;
-                let _ = self
-                    .context
-                    .engine
-                    .write(Write::Comment { name: &self.name, column: &column })
-                    .await?;
-            }
-            Ok(())
+            let mut format = writer.prepare(&[]).await?.table.format;
+            format.snapshot = format.snapshot.max(Some(self.stamp.time));
+            let write = Write::Comment { name: &self.name, column: &format.column()? };
+            self.context.engine.write(write).await.map(drop)
         })
         .await
     }
@@ -224,8 +235,12 @@ impl<'a> Job<'a> {
         outcome
     }
 
+    pub fn show_step(&self, step: &str) {
+        (self.request.progress)(format!("{}: {step}", self.name));
+    }
+
     pub fn show(&self, step: &str, rows: u64) {
-        (self.request.progress)(format!("{}: {step}, {} rows", self.name, HumanCount(rows)));
+        self.show_step(&format!("{step}, {} rows", HumanCount(rows)));
     }
 }
 

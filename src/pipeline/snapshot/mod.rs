@@ -5,6 +5,7 @@
 
 mod apply;
 mod audit;
+mod backlog;
 mod compare;
 mod digest;
 mod in_place;
@@ -12,6 +13,7 @@ mod index;
 mod job;
 mod keys;
 mod ledger;
+mod pile;
 mod survey;
 
 use itertools::Itertools;

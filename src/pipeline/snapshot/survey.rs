@@ -10,11 +10,13 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::audit::{Audit, Dates};
+use super::audit::{Audit, Dates, Span};
+use super::backlog::Backlog;
 use super::digest::{Hasher, key_at, key_parts};
 use super::index::{BURIED, COVERS, CURRENT, Entry, FOREIGN, Index, LATER, RowNumber};
 use super::job::Job;
 use super::ledger::{Ledger, LedgerWriter};
+use super::pile::Pile;
 use crate::change::verdict::{Finding, Flaw, spell_key};
 use crate::change::{Position, Time};
 use crate::engine::Selection;
@@ -37,6 +39,8 @@ pub struct Survey {
     /// A history has rows that someone else inserted, which have no positions yet.
     pub has_unadopted_rows: bool,
     pub findings: Vec<Finding>,
+    /// Only of a mirror that will be written.
+    pub backlog: Option<Backlog>,
 }
 
 /// `table` has the columns that exist, and the format that it has or will get.
@@ -54,19 +58,29 @@ pub async fn survey(job: &Job<'_>, table: &Table, keeps_cells: bool) -> Result<S
     let mut surveyor = Surveyor { job, table, survey: Survey::default(), audit: Audit::default() };
     surveyor.survey.index.is_history = table.history.is_some();
     surveyor.survey.compared = table.compared_columns().map(|column| column.name.clone()).collect();
-    let mut ledger = LedgerWriter::new(kept.collect(), keeps_cells)?;
+    surveyor.survey.backlog = (table.history.is_none() && !job.request.verifies)
+        .then(|| Backlog::new(table.format.snapshot, job.stamp.time));
+    let ledger = LedgerWriter::new(kept.collect(), keeps_cells)?;
+    let mut files = Files { ledger, entries: Pile::new()?, spans: Pile::new()? };
     let mut batches = job.context.engine.read(table, selection).await?;
     while let Some(batch) = batches.try_next().await? {
-        surveyor.add(&batch, &mut ledger)?;
+        surveyor.add(&batch, &mut files)?;
         job.show("reading the table", surveyor.survey.index.flags.len() as u64);
     }
-    surveyor.survey.index.sort();
-    surveyor.survey.ledger = ledger.finish()?;
+    // One after the other, so that the two are never in memory together.
+    surveyor.audit.check_versions(&files.spans.sorted(|key, row, words| {
+        let [from, until] = words.map(u64::cast_signed);
+        Span { key, from, until, row }
+    })?);
+    surveyor.survey.index.entries =
+        files.entries.sorted(|key, row, [values]| Entry { key, row, values })?;
+    surveyor.survey.ledger = files.ledger.finish()?;
     if job.has_tombstones(table).await? {
         surveyor.add_tombstones().await?;
     }
 
     let Surveyor { mut survey, audit, .. } = surveyor;
+    survey.backlog.iter_mut().for_each(Backlog::sort);
     if job.request.verifies {
         survey.ledger.visit(audit.finish(&survey.index), |columns, at, (_, (flaw, keys))| {
             let key = key_at(columns, at);
@@ -79,6 +93,12 @@ pub async fn survey(job: &Job<'_>, table: &Table, keeps_cells: bool) -> Result<S
     Ok(survey)
 }
 
+struct Files {
+    ledger: LedgerWriter,
+    entries: Pile<1>,
+    spans: Pile<2>,
+}
+
 struct Surveyor<'a> {
     job: &'a Job<'a>,
     table: &'a Table,
@@ -87,7 +107,7 @@ struct Surveyor<'a> {
 }
 
 impl Surveyor<'_> {
-    fn add(&mut self, batch: &RecordBatch, ledger: &mut LedgerWriter) -> Result<()> {
+    fn add(&mut self, batch: &RecordBatch, files: &mut Files) -> Result<()> {
         let (job, table, survey) = (self.job, self.table, &mut self.survey);
         let parts = key_parts(&table.format.key, batch)?;
         let (keys, cells) =
@@ -95,6 +115,7 @@ impl Surveyor<'_> {
         let [positions, starts, ends] = [POSITION, START, END].map(|name| texts(batch, name));
         let sources = job.source_column().map(|name| texts(batch, &name));
         let (stamp, is_dated) = (job.position.as_str(), job.target.effective_time.is_some());
+        survey.backlog.iter_mut().try_for_each(|backlog| backlog.note(table, batch))?;
         let mut current_rows = Vec::new();
 
         for (at, key) in keys.into_iter().enumerate() {
@@ -140,11 +161,12 @@ impl Surveyor<'_> {
                 continue;
             }
             if let Some((history, dates)) = version.filter(|_| job.request.verifies) {
-                self.audit.add_version(history, key, row, dates, is_current);
+                let span = self.audit.add_version(history, row, dates, is_current);
+                files.spans.push(key, row, span.map(i64::cast_unsigned))?;
             }
             // A version that closed before the stamp has no say, unless an item may be dated before it.
             if version.is_none() || is_current || is_later || is_dated {
-                survey.index.push(Entry { key, row, values: cells.sum(at) });
+                files.entries.push(key, row, [cells.sum(at)])?;
             }
         }
 
@@ -155,16 +177,17 @@ impl Surveyor<'_> {
         };
         survey.in_use.extend(survey.compared.iter().filter(is_in_use).cloned());
         let positions: ArrayRef = Arc::new(positions);
-        ledger.append(parts.into_iter().chain([positions]).collect(), &cells)
+        files.ledger.append(parts.into_iter().chain([positions]).collect(), &cells)
     }
 
     async fn add_tombstones(&mut self) -> Result<()> {
-        let Survey { hasher, index, ledger, is_stream_fed, .. } = &mut self.survey;
+        let Survey { hasher, index, ledger, is_stream_fed, backlog, .. } = &mut self.survey;
         let selection = Selection { tombstones: true, ..Selection::default() };
         let mut batches = self.job.context.engine.read(self.table, selection).await?;
         // Few keys have both a row and a tombstone, so only their positions are compared.
         let mut suspects = HashMap::<RowNumber, String>::default();
         while let Some(batch) = batches.try_next().await? {
+            backlog.iter_mut().try_for_each(|backlog| backlog.note(self.table, &batch))?;
             let keys = hasher.keys(&key_parts(&self.table.format.key, &batch)?)?;
             for (key, position) in keys.into_iter().zip(&texts(&batch, POSITION)) {
                 let position = position.unwrap_or_default();

@@ -3,9 +3,8 @@
 use itertools::Itertools;
 
 use super::merge::{Merge, Parts};
-use super::stage::Staged;
 use super::{
-    MAX_ARGUMENTS, alias, dates, key_aliases, position_bound, quoted, same_key, table_name,
+    Changes, MAX_ARGUMENTS, alias, dates, key_aliases, position_bound, quoted, same_key, table_name,
 };
 use crate::change::Time;
 use crate::change::versions::{Closure, MAX_REPEATS};
@@ -24,7 +23,12 @@ const STORED_END: u8 = 5;
 const BATCH: u8 = 6;
 
 /// `earliest` is the lowest time among the batch's positions.
-pub fn merge(table: &Table, conventions: &Conventions, staged: &Staged, earliest: Time) -> Merge {
+pub fn merge(
+    table: &Table,
+    conventions: &Conventions,
+    staged: &impl Changes,
+    earliest: Time,
+) -> Merge {
     let source = |name: &str| format!("_cdc_source.{name}");
     let own = [START, POSITION, END, CLOSED_BY, OPENS, REPEATS];
     let dates = [

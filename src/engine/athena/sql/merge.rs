@@ -2,8 +2,7 @@
 
 use itertools::Itertools;
 
-use super::stage::Staged;
-use super::{alias, quoted, table_name};
+use super::{Changes, alias, quoted, table_name};
 use crate::schema::Table;
 
 /// A MERGE into a table of the wrong width fails with this name in its message.
@@ -42,7 +41,7 @@ pub fn clauses_per_statement(table: &Table) -> usize {
 }
 
 impl Merge {
-    pub(super) fn new(table: &Table, staged: &Staged, parts: Parts) -> Self {
+    pub(super) fn new(table: &Table, staged: &impl Changes, parts: Parts) -> Self {
         let Parts { source, more_with, on, values, insert_if, update_if, delete_if } = parts;
         let with = [width_check(table), staged.checked_rows(table)].into_iter().chain(more_with);
         let head = format!(

@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::merge::{Merge, Parts, clauses_per_statement};
-use super::stage::Staged;
-use super::{alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal};
+use super::{
+    Changes, alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
+};
 use crate::change::Time;
 use crate::schema::table::{GONE, POSITION, WRITTEN_AT};
 use crate::schema::{Column, Table};
@@ -22,7 +23,7 @@ fn key_names(table: &Table) -> String {
 
 /// Writes the batch's removals to the tombstones. It needs no check of the staged rows: the MERGE
 /// that follows has one, and a retry repeats both.
-pub fn bury(table: &Table, staged: &Staged, earliest: Time) -> String {
+pub fn bury(table: &Table, staged: &impl Changes, earliest: Time) -> String {
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
 WITH {staged}
@@ -48,7 +49,7 @@ WHERE {GONE} IS NOT NULL AND NOT EXISTS (
 /// are compared in a scan that skips the files older than the batch.
 pub fn apply(
     table: &Table,
-    staged: &Staged,
+    staged: &impl Changes,
     earliest: Time,
     has_removals: bool,
     size: Size,

@@ -6,6 +6,7 @@ pub mod adopt;
 mod dates;
 pub mod ddl;
 pub mod history;
+pub mod in_place;
 pub mod merge;
 pub mod mirror;
 pub mod select;
@@ -19,6 +20,15 @@ use crate::schema::{Column, ColumnType, Table};
 
 /// How many values one `ARRAY[]` or `ROW()` takes, well under Athena's limits of 254 and 127.
 const MAX_ARGUMENTS: usize = 50;
+
+/// Where a statement gets its batch, under working names.
+pub trait Changes {
+    /// `WITH` entries that end in `_cdc_staged`.
+    fn rows(&self) -> String;
+
+    /// Those, and `_cdc_checked`: the same rows, or a failure if they are not all there.
+    fn checked_rows(&self, table: &Table) -> String;
+}
 
 fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::stage::Staged;
 use super::{
-    MAX_ARGUMENTS, dates, quoted, same_key, table_name, text_literal, time_literal, type_name,
-    typed,
+    Changes, MAX_ARGUMENTS, dates, position_bound, quoted, same_key, table_name, text_literal,
+    time_literal, type_name, typed,
 };
 use crate::change::Time;
 use crate::config::TableName;
@@ -90,6 +90,10 @@ pub fn rows(
             );
         }
     }
+    if let Some(times) = &selection.changed_in {
+        let [start, end] = [times.start, times.end].map(position_bound);
+        conditions.push(format!("{0} >= {start} AND {0} < {end}", field(POSITION)));
+    }
     match selection.versions {
         _ if table.history.is_none() => {}
         Versions::All => {}
@@ -127,7 +131,7 @@ fn as_it_was(name: &TableName, columns: &[Column], past: &Past) -> String {
     format!("(SELECT {} FROM {table} FOR VERSION AS OF {snapshot})", columns.format(", "))
 }
 
-fn as_text(value: &str, kind: &ColumnType) -> String {
+pub(super) fn as_text(value: &str, kind: &ColumnType) -> String {
     match kind {
         // Their decimal text can round.
         ColumnType::Float => format!("to_hex(to_ieee754_32({value}))"),

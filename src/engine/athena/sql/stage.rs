@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::{alias, table_name, text_literal, typed, working_name};
+use super::{Changes, alias, table_name, text_literal, typed, working_name};
 use crate::change::short_hash;
 use crate::config::{Location, TableName, Warehouse};
 use crate::schema::{Column, ColumnType, Table};
@@ -97,9 +97,10 @@ impl Staged {
     pub fn file(&self) -> Location {
         self.stage.location.join(&format!("{}/batch.parquet", self.id.simple()))
     }
+}
 
-    /// The `WITH` entry `_cdc_staged`: the batch, typed, under working names.
-    pub(super) fn rows(&self) -> String {
+impl Changes for Staged {
+    fn rows(&self) -> String {
         let columns = self.stage.columns.iter().zip(&self.stage.stored).map(|(column, stored)| {
             let name = alias(column);
             if column.kind == stored.kind {
@@ -118,11 +119,9 @@ impl Staged {
         )
     }
 
-    /// `_cdc_staged`, and `_cdc_checked`: the same rows, or a failure if they are not all there.
-    ///
     /// A missing folder reads as no rows, so the check is an aggregate, which has a row even then.
     /// That row holds keys, not NULLs, lest the planner see that it can join nothing and drop it.
-    pub(super) fn checked_rows(&self, table: &Table) -> String {
+    fn checked_rows(&self, table: &Table) -> String {
         let filler = self.stage.columns.iter().map(|column| {
             if table.is_key(&column.name) {
                 format!("max({})", alias(column))
