@@ -22,6 +22,7 @@ mod privacy;
 mod recipes;
 mod redrive;
 mod schema;
+mod snapshots;
 mod suite;
 mod tail;
 mod targets;
