@@ -14,8 +14,8 @@ use crate::pipeline::committer::Committer;
 use crate::pipeline::maintenance;
 use crate::pipeline::pending::Backlog;
 
-/// Parsed, projected and encoded, a batch takes several times the room of its text.
-const MEMORY_PER_BATCH_BYTE: usize = 16;
+/// Parsed, projected and encoded, a batch was measured at up to ten times the size of its text.
+const MEMORY_PER_BATCH_BYTE: usize = 24;
 
 pub const PAYLOADS: &str = r#"send records of DynamoDB Streams, Kinesis or Pipes, {"dynaberg": "commit"} or {"dynaberg": "maintain"}"#;
 

@@ -53,6 +53,7 @@ impl Deadline {
     /// Runs work that leaves nothing to stop. `None` if the deadline came first.
     pub async fn limit<T>(self, work: impl Future<Output = T>) -> Option<T> {
         match self.at {
+            Some(at) if at <= Instant::now() => None,
             Some(at) => timeout_at(at, work).await.ok(),
             None => Some(work.await),
         }

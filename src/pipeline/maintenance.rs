@@ -118,10 +118,15 @@ impl Run<'_> {
         if table.format.mode == Mode::Upsert {
             let name = table.name.tombstones();
             // A writer makes the companion just after the table, and may have died in between.
-            let columns = self.step(&mut main, retry(|| context.engine.columns(&name))).await;
+            let columns = self
+                .step(&mut main, "finding its tombstones", retry(|| context.engine.columns(&name)))
+                .await;
             if columns.flatten().is_some() {
                 tombstones = Some(self.begin(&name).await);
-                let swept = self.step(&mut main, sweep(context, table)).await.unwrap_or_default();
+                let swept = self
+                    .step(&mut main, "sweeping", sweep(context, table))
+                    .await
+                    .unwrap_or_default();
                 main.rows_swept = swept.rows;
                 main.bytes_scanned += swept.bytes_scanned;
             }
@@ -133,7 +138,7 @@ impl Run<'_> {
                 .repeat(&mut part, Write::Vacuum { name, retention: context.settings.retention })
                 .await;
             if !context.is_dry_run() {
-                part.after = self.step(&mut part, size(context, name)).await;
+                part.after = self.step(&mut part, "counting files", size(context, name)).await;
             }
             self.report.tables.push(part);
         }
@@ -151,17 +156,18 @@ impl Run<'_> {
             bytes_scanned: 0,
             errors: Vec::new(),
         };
-        part.before = self.step(&mut part, size(self.context, name)).await;
+        part.before = self.step(&mut part, "counting files", size(self.context, name)).await;
         part
     }
 
     /// Writes until the engine is content, and returns how many times.
     async fn repeat(&mut self, part: &mut Maintained, write: Write<'_>) -> u64 {
+        let what = if matches!(write, Write::Compact { .. }) { "compacting" } else { "vacuuming" };
         let engine = &self.context.engine;
         let mut runs = 0;
         loop {
             let started = Instant::now();
-            let Some(written) = self.step(part, retry(|| engine.write(write))).await else {
+            let Some(written) = self.step(part, what, retry(|| engine.write(write))).await else {
                 return runs;
             };
             runs += 1;
@@ -179,9 +185,14 @@ impl Run<'_> {
     async fn step<T>(
         &mut self,
         part: &mut Maintained,
+        what: &str,
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
-        let result = self.deadline.halved().run(self.context, work).await;
+        let ended = self.deadline.halved().run(self.context, async { Ok(work.await) }).await;
+        let result = ended.unwrap_or_else(|late| {
+            let step = "raise the function's timeout, or run `dynaberg maintain`, which has none";
+            Err(late.at(format_args!("{}, {what}", part.table)).next(step))
+        });
         let note = |error: Error| {
             part.errors.push(error.to_string());
             self.report.failures.push(error);

@@ -22,7 +22,7 @@ const DOWNLOADS_AT_ONCE: usize = 16;
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub table: TableName,
-    /// False while all its changes are still pending.
+    /// False while all its changes are still pending or set aside.
     pub exists: bool,
     #[serde(flatten)]
     pub content: Option<Content>,
@@ -51,11 +51,11 @@ pub struct DeadLetters {
     pub location: String,
 }
 
-/// Every table that exists or has pending changes, among those that the settings name, if any.
+/// The tables that the settings name, or all. One that does not exist counts if records wait for it.
 pub async fn status(context: &Context) -> Result<Vec<Status>> {
     let (tables, queues) = tokio::try_join!(context.tables(), pending::queues(context))?;
-    let waiting = queues.iter().filter(|queue| !queue.objects.is_empty()).map(|queue| &queue.name);
-    let names: BTreeSet<_> = tables.iter().map(|(_, table)| &table.name).chain(waiting).collect();
+    let queued = queues.iter().map(|queue| &queue.name);
+    let names: BTreeSet<_> = tables.iter().map(|(_, table)| &table.name).chain(queued).collect();
     let mut statuses = Vec::new();
     for name in names {
         let content = match tables.iter().find(|(_, table)| table.name == *name) {
@@ -72,6 +72,7 @@ pub async fn status(context: &Context) -> Result<Vec<Status>> {
             dead_letters: dead_letters(context, name).await?,
         });
     }
+    statuses.retain(|it| it.exists || it.pending.objects + it.dead_letters.files > 0);
     Ok(statuses)
 }
 

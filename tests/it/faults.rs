@@ -351,4 +351,23 @@ mod stack {
         assert_eq!(lake.files("_dynaberg"), [""; 0]);
         history.assert_held_by(&lake, "scd2", &[]);
     }
+
+    #[test]
+    fn the_committer_starts_no_batch_that_it_has_no_time_for() {
+        let (lake, history) = (Lake::new(Backend::NativeS3), History::random(0..50));
+        let records = history.records();
+        let settings = [("MODE", "scd2"), ("DELIVERY", "buffered"), ("BATCH_SIZE", "50")];
+        let mut function = Function::start(&lake, &settings);
+        function.deliver(&records);
+        let objects = records.len().div_ceil(50) as u64;
+
+        // Of 16 s the work gets 12, and the first commit takes 5 or more.
+        lake.fault(json!({ "action": "glue:UpdateTable", "effect": "delay", "seconds": 5 }));
+        function.send(&task("commit"), Duration::from_secs(16));
+        assert_eq!(function.reply().unwrap()["committed"][0]["objects_applied"], 1);
+        function.task("commit");
+        assert_eq!(function.metric("PendingObjects"), [objects - 1, 0]);
+        assert!(function.metric("OldestPendingSeconds")[0] >= 5);
+        history.assert_held_by(&lake, "scd2", &[]);
+    }
 }

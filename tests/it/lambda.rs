@@ -221,10 +221,10 @@ mod buffered {
 
     #[test]
     fn a_batch_is_bounded_by_the_functions_memory() {
-        // Twelve objects of 0.5 MB, and a sixteenth of 32 MB for each batch.
+        // Twelve objects of 0.5 MB, and 48 MB of memory allows 2 MB a batch.
         let (lake, text) = (Lake::new(Backend::Local), "x".repeat(50_000));
         let mut function =
-            Function::start(&lake, &[BUFFERED, ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "32")]);
+            Function::start(&lake, &[BUFFERED, ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "48")]);
         for ids in &(0..120).chunks(10) {
             function.deliver(
                 &ids.map(|id| insert(id, json!({ "id": id, "text": text }))).collect_vec(),

@@ -168,6 +168,12 @@ fn status_tells_what_a_table_holds_and_what_waits_outside_it() {
     let lake = Lake::new(Backend::Local);
     lake.run(&["status"]).exits(1).says("keeps no table");
     lake.run(&["maintain"]).exits(1).says("keeps no table");
+    let hopeless = ["--table", &lake.table("hopeless")];
+    lake.replay(&[insert(1, json!({ "id": { "B": "!" } }))], &hopeless).exits(3);
+    lake.run(&["status", hopeless[0], hopeless[1]])
+        .ok()
+        .says("not created yet")
+        .says("1 record in");
     lake.replay(
         &[
             insert(1, json!({ "id": "a", "flag": true })),
@@ -279,7 +285,9 @@ mod stack {
         history.delivered(1, 3, true).iter().for_each(|batch| function.deliver(batch));
         lake.fault(json!({ "action": "glue:UpdateTable", "effect": "error", "code": "ConcurrentModificationException", "times": 1_000 }));
         function.send(&task("maintain"), Duration::from_secs(24));
-        assert!(function.reply().unwrap_err().contains("ran out of time"));
+        assert!(
+            function.reply().unwrap_err().contains("compacting: the invocation ran out of time")
+        );
         assert_eq!(lake.observed("calls")["glue:GetTableVersions"], 1, "the vacuum did not run");
         lake.clear_faults();
         function.task("maintain");
