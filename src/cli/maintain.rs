@@ -26,7 +26,7 @@ pub async fn run(context: &Context, output: &Output) -> Result<Outcome> {
     let committer = Committer {
         deadline: Deadline::NONE,
         batch_bytes: replay::MAX_BATCH_BYTES,
-        has_writers_settings: false,
+        is_scheduled: false,
     };
     let mut committed = committer.run(context).await?;
     committed.retain(|table| table.objects_applied + table.pending.objects > 0);

@@ -41,7 +41,7 @@ pub async fn commit(invocation: &mut Invocation<'_>) -> Result<Value> {
     let committer = Committer {
         deadline: *deadline,
         batch_bytes: *memory_bytes / MEMORY_PER_BATCH_BYTE,
-        has_writers_settings: true,
+        is_scheduled: true,
     };
     let tables = committer.run(context).await?;
     // An empty log reports a zero, so that silence can only mean a committer that does not run.

@@ -27,8 +27,8 @@ pub struct Committer {
     pub deadline: Deadline,
     /// The most change-log text to hold at once, over all tables.
     pub batch_bytes: usize,
-    /// Whether these are the settings that wrote the log, as the function's own are.
-    pub has_writers_settings: bool,
+    /// A scheduled run has the settings that wrote the log, and another run follows it soon.
+    pub is_scheduled: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,7 +62,7 @@ impl Committer {
         let mut drain =
             Drain { writer, waiting: &queue.objects, unreadable: Vec::new(), applied: 0 };
         let work = async {
-            if !self.has_writers_settings {
+            if !self.is_scheduled {
                 check_settings(context, queue).await?;
             }
             let mut longest = Duration::ZERO;
@@ -72,7 +72,13 @@ impl Committer {
                     break;
                 }
                 let started = Instant::now();
-                drain.apply_batch(self.batch_bytes).await?;
+                let batch = drain.load(self.batch_bytes).await?;
+                // Otherwise every run that starts during a backlog would pay for the same merges.
+                if batch.is_overtaken && self.is_scheduled {
+                    tracing::info!(table = %queue.name, "another committer is ahead, and goes on alone");
+                    break;
+                }
+                drain.apply(batch).await?;
                 longest = longest.max(started.elapsed());
             }
             Ok(())
@@ -119,11 +125,13 @@ struct Batch<'a> {
     unreadable: Vec<(&'a Object, Error)>,
     /// How many of the waiting objects it settles, those that are gone or unreadable included.
     length: usize,
+    /// Another committer has taken one of them since they were listed.
+    is_overtaken: bool,
 }
 
 impl<'a> Drain<'a> {
-    async fn apply_batch(&mut self, max_bytes: usize) -> Result<()> {
-        let Batch { mut share, objects, unreadable, length } = self.load(max_bytes).await?;
+    async fn apply(&mut self, batch: Batch<'a>) -> Result<()> {
+        let Batch { mut share, objects, unreadable, length, .. } = batch;
         // One object can hold more than a batch, if the setting was lowered after it was written.
         let batch_size = self.writer.context.settings.batch_size;
         while share.changes.len() > batch_size {
@@ -160,7 +168,7 @@ impl<'a> Drain<'a> {
                     batch.share.rejected.extend(share.rejected);
                     batch.objects.push((object, context.settings.keep_log.then_some(stored)));
                 }
-                Ok(None) => {}
+                Ok(None) => batch.is_overtaken = true,
                 Err(error) if error.is_retryable() => return Err(error),
                 Err(error) => batch.unreadable.push((object, error)),
             }

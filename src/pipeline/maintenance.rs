@@ -189,13 +189,12 @@ impl Run<'_> {
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
         let ended = self.deadline.halved().run(self.context, async { Ok(work.await) }).await;
-        let result = ended.unwrap_or_else(|late| {
-            let step = "raise the function's timeout, or run `dynaberg maintain`, which has none";
-            Err(late.at(format_args!("{}, {what}", part.table)).next(step))
-        });
+        let step = "raise the function's timeout, or run `dynaberg maintain`, which has none";
+        let result = ended.unwrap_or_else(|late| Err(late.next(step)));
         let note = |error: Error| {
+            let error = error.at(what);
             part.errors.push(error.to_string());
-            self.report.failures.push(error);
+            self.report.failures.push(error.at(&part.table));
         };
         result.map_err(note).ok()
     }

@@ -59,7 +59,9 @@ pub async fn status(context: &Context) -> Result<Vec<Status>> {
     let mut statuses = Vec::new();
     for name in names {
         let content = match tables.iter().find(|(_, table)| table.name == *name) {
-            Some((_, table)) => Some(content(context, table).await?),
+            Some((_, table)) => {
+                Some(content(context, table).await.map_err(|error| error.at(name))?)
+            }
             None => None,
         };
         statuses.push(Status {

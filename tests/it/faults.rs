@@ -346,6 +346,9 @@ mod stack {
             assert_eq!(lake.files("_dynaberg").len(), 5);
             lake.clear_faults();
         }
+        // An object that is gone means that another committer is ahead.
+        lake.fault(error("s3:GetObject", PENDING, "NoSuchKey", 1));
+        assert_eq!(function.task("commit")["committed"][0]["batches"], 0);
         assert_eq!(function.task("commit")["committed"][0]["rows_written"], 0);
         assert_eq!(function.metric("PendingObjects").last(), Some(&0));
         assert_eq!(lake.files("_dynaberg"), [""; 0]);
