@@ -73,7 +73,9 @@ fn sixty_four_buffered_shards(backend: Backend, mode: &str, objects_per_commit: 
     let mut committers = [(); 2].map(|()| Function::start(&lake, &settings));
     committers.iter_mut().for_each(|committer| committer.send(&task("commit"), AMPLE));
     committers.iter_mut().for_each(|committer| drop(committer.reply().unwrap()));
-    assert_eq!((lake.files(PENDING).len(), lake.files("_dynaberg/log").len()), (0, 64));
+    // On local disk the kill can leave a hidden, unfinished copy, which nothing reads.
+    let kept = lake.files("_dynaberg/log").into_iter().filter(|file| file.ends_with(".jsonl.gz"));
+    assert_eq!((lake.files(PENDING).len(), kept.count()), (0, 64));
     history.assert_held_by(&lake, mode, &[]);
 
     let rebuilt = Lake::new(Backend::Local);

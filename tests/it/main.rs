@@ -11,7 +11,6 @@ mod athena;
 mod change_logs;
 mod deploy;
 mod faults;
-mod faults;
 mod generate;
 mod init;
 mod inputs;
