@@ -7,6 +7,15 @@ use super::Text;
 
 /// DynamoDB needs 168 digits and a double 330. The bound keeps `1E999999999` from filling memory.
 const MAX_DIGITS: usize = 1_000;
+/// Up to a decimal column's greatest precision.
+const POWERS_OF_TEN: [u128; 39] = {
+    let (mut powers, mut exponent) = ([1; 39], 1);
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
 
 /// A number in its one plain spelling: no exponent, no `+`, no needless zero.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -14,7 +23,12 @@ pub struct Number(Text);
 
 impl Number {
     /// Reads decimal or exponent notation. `None` if it is neither, or has over 1,000 digits.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
+        if is_plain(text) { Some(Self(text.into())) } else { Self::respell(text) }
+    }
+
+    fn respell(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         let (mantissa, exponent) =
             match unsigned.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
@@ -72,8 +86,9 @@ impl Number {
 
     /// The digits before and after the point.
     fn parts(&self) -> (&str, &str) {
-        let unsigned = self.0.trim_start_matches('-');
-        unsigned.split_once('.').unwrap_or((unsigned, ""))
+        let unsigned = &self.0[usize::from(self.is_negative())..];
+        let point = unsigned.bytes().position(|byte| byte == b'.');
+        point.map_or((unsigned, ""), |at| (&unsigned[..at], &unsigned[at + 1..]))
     }
 
     fn is_negative(&self) -> bool {
@@ -84,22 +99,35 @@ impl Number {
     pub fn scaled(&self, precision: u8, scale: u8) -> Option<i128> {
         let (whole, fraction) = self.parts();
         let missing = usize::from(scale).checked_sub(fraction.len())?;
-        let mut digits =
-            whole.bytes().chain(fraction.bytes()).chain(std::iter::repeat_n(b'0', missing));
-        let unscaled = digits.try_fold(0i128, |sum, digit| {
-            sum.checked_mul(10)?.checked_add((digit - b'0').into())
-        })?;
-        (unscaled < 10i128.checked_pow(precision.into())?).then_some(if self.is_negative() {
-            -unscaled
-        } else {
-            unscaled
-        })
+        let push = |sum: u128, digit: u8| sum.checked_mul(10)?.checked_add((digit - b'0').into());
+        let digits = whole.bytes().chain(fraction.bytes()).try_fold(0, push)?;
+        let unscaled = digits.checked_mul(*POWERS_OF_TEN.get(missing)?)?;
+        let fits = unscaled < *POWERS_OF_TEN.get(usize::from(precision))?;
+        let unscaled = i128::try_from(unscaled).ok().filter(|_| fits)?;
+        Some(if self.is_negative() { -unscaled } else { unscaled })
+    }
+
+    /// As [`Number::exactly`], without printing one that is too short for a double to change.
+    pub fn double(&self) -> Option<f64> {
+        if self.0.len() <= f64::DIGITS as usize { self.0.parse().ok() } else { self.exactly() }
     }
 
     /// The number as a binary float or an integer, if that prints back as the same digits.
     pub fn exactly<T: std::str::FromStr + fmt::Display>(&self) -> Option<T> {
         self.0.parse().ok().filter(|parsed| compact_str::format_compact!("{parsed}") == self.0)
     }
+}
+
+/// Whether the text is an unsigned number in its plain spelling, as nearly all of DynamoDB's are.
+fn is_plain(text: &str) -> bool {
+    let whole = text.bytes().take_while(u8::is_ascii_digit).count();
+    text.len() <= MAX_DIGITS
+        && match text.as_bytes().split_at(whole) {
+            ([] | [b'0', _, ..], _) => false,
+            (_, []) => true,
+            (_, [b'.', fraction @ .., b'1'..=b'9']) => fraction.iter().all(u8::is_ascii_digit),
+            _ => false,
+        }
 }
 
 impl From<i64> for Number {
@@ -153,6 +181,16 @@ mod tests {
             assert_eq!(number(spelling).as_str(), plain);
         }
         assert_eq!(number("1E-130").as_str(), format!("0.{}1", "0".repeat(129)));
+    }
+
+    #[test]
+    fn the_short_cuts_change_no_result() {
+        let spellings = std::iter::repeat_n(["", "0", "7", "9999999", ".", "-", "e"], 5);
+        for text in itertools::Itertools::multi_cartesian_product(spellings).map(|it| it.concat()) {
+            let parsed = Number::parse(&text);
+            assert_eq!(parsed, Number::respell(&text), "{text}");
+            assert!(parsed.is_none_or(|number| number.double() == number.exactly()), "{text}");
+        }
     }
 
     #[test]

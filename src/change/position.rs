@@ -1,6 +1,6 @@
 //! Where a change stands among the changes of its key.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use super::{Number, Time};
 
@@ -27,7 +27,10 @@ impl Position {
         let is_number = !sequence.is_empty()
             && digits.len() < 1_000
             && digits.bytes().all(|byte| byte.is_ascii_digit());
-        is_number.then(|| Self(format!("{time}|1|{:03}:{digits}", digits.len())))
+        // `format!` would grow its text three times.
+        let mut text = String::with_capacity(Time::WIDTH + "|1|000:".len() + digits.len());
+        write!(text, "{time}|1|{:03}:", digits.len()).ok()?;
+        is_number.then(|| Self(text + digits))
     }
 
     pub(super) fn hashed(time: Time, hash: &str) -> Self {
@@ -96,12 +99,7 @@ impl Position {
 
     /// The time in the text of a position.
     pub fn time_of(text: &str) -> Option<Time> {
-        // Its fields are at fixed places, and a history needs two for every version that it writes.
-        let field = |range| text.get::<std::ops::Range<usize>>(range)?.parse().ok();
-        let date = Time::parse_date(text.get(..10)?)?;
-        let time =
-            date.and_hms_micro_opt(field(11..13)?, field(14..16)?, field(17..19)?, field(20..26)?)?;
-        Time::from_micros(time.and_utc().timestamp_micros())
+        Time::at_start_of(text)
     }
 
     pub fn time(&self) -> Time {

@@ -1,11 +1,14 @@
 //! Instants in UTC, to the microsecond, as Iceberg stores them.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike, Utc};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
+/// Where a time's text has its year, month, day, hour, minute, second and microsecond.
+const FIELDS: [Range<usize>; 7] = [0..4, 5..7, 8..10, 11..13, 14..16, 17..19, 20..26];
 
 /// An instant in the years 1 to 9999, so that its text has one width and sorts by time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,7 +65,7 @@ impl Time {
                     .or_else(|_| NaiveTime::parse_and_remainder(clock, "%H:%M"))
                     .ok()
                     // A leap second has no microsecond of its own.
-                    .filter(|(clock, _)| chrono::Timelike::nanosecond(clock) < 1_000_000_000)?;
+                    .filter(|(clock, _)| clock.nanosecond() < 1_000_000_000)?;
                 (date.and_time(clock), zone_offset(zone.trim_start())?)
             }
             None if text.len() == 10 => (date.and_time(NaiveTime::MIN), 0),
@@ -72,6 +75,19 @@ impl Time {
             local.and_utc().timestamp_micros() - i64::from(offset) * MICROS_PER_SECOND,
         )?;
         Some((time, offset))
+    }
+
+    /// Reads back the time that `text` starts with, as [`fmt::Display`] wrote it.
+    pub(super) fn at_start_of(text: &str) -> Option<Self> {
+        let text = text.as_bytes().first_chunk::<{ Self::WIDTH }>()?;
+        let field = |at: usize| {
+            text[FIELDS[at].clone()].iter().try_fold(0, |sum, digit| {
+                digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'))
+            })
+        };
+        let date = NaiveDate::from_ymd_opt(field(0)?.cast_signed(), field(1)?, field(2)?)?;
+        let time = date.and_hms_micro_opt(field(3)?, field(4)?, field(5)?, field(6)?)?;
+        Self::from_micros(time.and_utc().timestamp_micros())
     }
 
     /// Reads `YYYY-MM-DD` and nothing looser.
@@ -114,8 +130,23 @@ fn zone_offset(zone: &str) -> Option<i32> {
 /// `2024-01-01 00:00:05.000000`: also SQL's spelling of a timestamp.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let micros = self.0.rem_euclid(MICROS_PER_SECOND);
-        write!(f, "{}.{micros:06}", self.start_of_second().to_utc())
+        // Every change's position starts with one, which is too often for `write!`.
+        let (time, mut text) = (self.to_utc(), *b"0000-00-00 00:00:00.000000");
+        let values = [
+            time.year().unsigned_abs(),
+            time.month(),
+            time.day(),
+            time.hour(),
+            time.minute(),
+            time.second(),
+            time.nanosecond() / 1_000,
+        ];
+        for (field, mut value) in FIELDS.into_iter().zip(values) {
+            for digit in text[field].iter_mut().rev() {
+                (*digit, value) = (b'0' + (value % 10) as u8, value / 10);
+            }
+        }
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -176,6 +207,15 @@ mod tests {
             "2024-03-01T00:00:00 CET",
         ] {
             assert_eq!(Time::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn text_is_chronos_and_reads_back() {
+        for micros in (Time::MIN.0..=Time::MAX.0).step_by(31_415_926_535_897) {
+            let (time, text) = (Time(micros), Time(micros).to_string());
+            assert_eq!(text, time.to_utc().format("%Y-%m-%d %H:%M:%S%.6f").to_string());
+            assert_eq!(Time::at_start_of(&text), Some(time));
         }
     }
 

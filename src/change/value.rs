@@ -85,7 +85,8 @@ pub struct Item(Vec<(Text, Value)>);
 impl Item {
     /// Fails with a name that occurs twice, since keeping either value would drop the other.
     pub fn new(mut attributes: Vec<(Text, Value)>) -> Result<Self, Text> {
-        attributes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        // Names are short and soon differ, so a loop beats a call to `memcmp`.
+        attributes.sort_unstable_by(|a, b| a.0.bytes().cmp(b.0.bytes()));
         match attributes.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             Some(pair) => Err(pair[0].0.clone()),
             None => Ok(Self(attributes)),

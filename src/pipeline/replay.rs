@@ -23,7 +23,6 @@ pub struct Batches {
     peeked: VecDeque<Batch>,
 }
 
-#[derive(Default)]
 struct Batch {
     entries: Vec<Entry>,
     bytes: usize,
@@ -90,7 +89,7 @@ fn next_batch(
     entries: &mut impl Iterator<Item = Result<Entry>>,
     batch_size: usize,
 ) -> Result<Batch> {
-    let mut batch = Batch::default();
+    let mut batch = Batch { entries: Vec::with_capacity(batch_size.min(SAMPLE_RECORDS)), bytes: 0 };
     while batch.entries.len() < batch_size && batch.bytes < MAX_BATCH_BYTES {
         let Some(entry) = entries.next().transpose()? else {
             break;

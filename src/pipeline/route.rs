@@ -75,6 +75,9 @@ impl Router {
         op_for: impl Fn(&Filter, &Change) -> Option<Op>,
     ) -> Result<Vec<Routed>> {
         let mut shares = self.routes.iter().map(|_| Routed::default()).collect_vec();
+        if let [only] = &mut shares[..] {
+            only.changes.reserve(entries.len());
+        }
         let mut takers = Vec::new();
         for entry in entries {
             let mut change = match entry {

@@ -101,6 +101,8 @@ impl Writer {
                 u64::try_from(started.elapsed().as_millis()).unwrap_or_default();
         }
         self.tally().unmatched += unmatched;
+        // Freeing a large batch takes long enough to hold up the next.
+        tokio::task::spawn_blocking(move || drop(changes));
         Ok(rejected)
     }
 

@@ -109,7 +109,7 @@ impl Fitting {
             ColumnType::Int => number.as_str().parse().ok().map(Cell::Int),
             ColumnType::Bigint => number.as_str().parse().ok().map(Cell::Bigint),
             ColumnType::Float => number.exactly().map(Cell::Float),
-            ColumnType::Double => number.exactly().map(Cell::Double),
+            ColumnType::Double => number.double().map(Cell::Double),
             ColumnType::Decimal { precision, scale } => {
                 number.scaled(*precision, *scale).map(Cell::Decimal)
             }

@@ -43,13 +43,21 @@ pub fn project(table: &Table, shape: &Shape, changes: &[&Change]) -> Result<Proj
     let order = surviving(&keys, |row| changes[accepted[row]], table.format.mode)?;
     let origins = order.iter().map(|row| accepted[*row as usize]).collect_vec();
 
-    let mut rows = RowWriter::new(table, shape);
-    for index in &origins {
+    // Changes lie in memory in the order that they were read, and are far quicker to visit in it.
+    let mut places = vec![None; accepted.len()];
+    (0..).zip(&order).for_each(|(place, row)| places[*row as usize] = Some(place));
+    let (mut rows, mut written_at) = (RowWriter::new(table, shape), vec![0; order.len()]);
+    let survivors = accepted.iter().zip(places).filter_map(|(index, place)| Some((index, place?)));
+    for (row, (index, place)) in (0..).zip(survivors) {
         rows.append(changes[*index])?;
+        written_at[place] = row;
     }
     let (rescued, dropped) = (rows.counts(|slot| slot.rescued), rows.counts(|slot| slot.dropped));
     let mut arrays = rows.finish()?;
-    let order = UInt32Array::from(order);
+    let (order, written_at) = (UInt32Array::from(order), UInt32Array::from(written_at));
+    for values in arrays.values_mut() {
+        *values = take(values, &written_at, None)?;
+    }
     for (column, values) in table.key_columns().zip(keys.columns()) {
         arrays.insert(column.name.clone(), take(values, &order, None)?);
     }
@@ -73,14 +81,26 @@ fn surviving<'a>(
 ) -> Result<Vec<u32>> {
     let keys = comparable_rows(keys.columns())?;
     let count = u32::try_from(keys.num_rows()).map_err(Error::failed)?;
-    let mut order = (0..count)
-        .map(|row| (keys.row(row as usize), &change(row as usize).position, row))
-        .collect_vec();
-    order.sort_unstable_by_key(|entry| Reverse(*entry));
-    order.dedup_by(|older, newer| {
-        older.0 == newer.0 && (mode == Mode::Upsert || older.1 == newer.1)
+    let key = |row: u32| keys.row(row as usize).data();
+    let position = |row: u32| &change(row as usize).position;
+    // Most comparisons are settled by a number, without a visit to the key or the change.
+    let shared = (0..count).fold(usize::MAX, |shared, row| {
+        key(0).iter().zip(key(row)).take(shared).take_while(|(a, b)| a == b).count()
     });
-    Ok(order.into_iter().rev().map(|(_, _, row)| row).collect())
+    let head = |row: u32| {
+        let bytes = key(row)[shared..].iter().chain(&[0; 8]).take(8);
+        bytes.fold(0, |head, byte| head << 8 | u64::from(*byte))
+    };
+    let mut order = (0..count).map(|row| (head(row), row)).collect_vec();
+    order.sort_unstable_by_key(|(head, _)| Reverse(*head));
+    for alike in order.chunk_by_mut(|a, b| a.0 == b.0) {
+        alike.sort_unstable_by_key(|(_, row)| Reverse((key(*row), position(*row), *row)));
+    }
+    order.dedup_by(|(older_head, older), (newer_head, newer)| {
+        (older_head == newer_head && key(*older) == key(*newer))
+            && (mode == Mode::Upsert || position(*older) == position(*newer))
+    });
+    Ok(order.into_iter().rev().map(|(_, row)| row).collect())
 }
 
 /// Which of the attributes that meet in one column gets it. Among equals, the lowest by bytes does.
@@ -179,6 +199,7 @@ impl<'a> RowWriter<'a> {
     fn append(&mut self, change: &'a Change) -> Result<()> {
         let rescued = self.append_values(change)?;
         let as_item = |values: &mut dyn Iterator<Item = &(usize, &Value)>| {
+            rescued.first()?;
             let item: Item = values
                 .map(|(slot, value)| (self.slots[*slot].name.clone(), (*value).clone()))
                 .collect();

@@ -130,6 +130,9 @@ impl Splitter {
         let part = |members: Vec<u32>| {
             let partition =
                 values.iter().map(|values| literal(values, members[0] as usize)).collect();
+            if members.len() == rows.num_rows() {
+                return Ok((partition, rows.clone()));
+            }
             Ok((partition, take_record_batch(&rows, &UInt32Array::from(members))?))
         };
         members.into_values().map(part).collect()

@@ -51,7 +51,8 @@ impl Sink {
     /// Takes rows with all of the table's columns, and says which partitions they are in.
     pub fn push(&mut self, rows: RecordBatch) -> Result<Vec<Struct>> {
         let by_closed = match rows.column_by_name(END).map(|ends| ends.logical_nulls()) {
-            Some(Some(closed)) => {
+            Some(Some(closed)) if closed.null_count() == closed.len() => vec![(false, rows)],
+            Some(Some(closed)) if closed.null_count() > 0 => {
                 let only = |mask| filter_record_batch(&rows, &BooleanArray::new(mask, None));
                 vec![(true, only(closed.inner().clone())?), (false, only(!closed.inner())?)]
             }

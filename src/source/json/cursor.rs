@@ -1,5 +1,5 @@
 //! Steps through JSON text. It reads punctuation and plain strings, which are nearly all of a
-//! record, and leaves escapes, numbers and unwanted values to `serde_json`.
+//! record, and leaves escapes, fractions and unwanted values to `serde_json`.
 
 use std::borrow::Cow;
 
@@ -87,10 +87,20 @@ impl<'a> Cursor<'a> {
     pub fn raw(&mut self) -> Option<&'a str> {
         self.peek()?;
         let start = *self;
-        if self.plain_string().is_none() {
+        if self.plain_string().is_none() && !self.eat_whole_number() {
             self.with_serde::<IgnoredAny>()?;
         }
         Some(self.since(&start))
+    }
+
+    /// Passes a positive whole number, if one ends a member here.
+    #[inline]
+    fn eat_whole_number(&mut self) -> bool {
+        let rest = &self.text.as_bytes()[self.at..];
+        let length = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let is_next = matches!(rest.split_at(length), ([b'1'..=b'9', ..], [b',' | b'}', ..]));
+        self.at += if is_next { length } else { 0 };
+        is_next
     }
 
     /// Stays in place unless a string without escapes is next.

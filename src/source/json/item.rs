@@ -121,7 +121,9 @@ impl ItemReader {
 
     /// Hand-written files leave the quotes off.
     fn number(&mut self, cursor: &mut Cursor<'_>) -> Result<Value, Fault> {
-        let number = (cursor.raw().and_then(scalar_text).and_then(|text| Number::parse(&text)))
+        let is_quoted = cursor.peek() == Some(b'"');
+        let text = if is_quoted { cursor.string() } else { cursor.raw().and_then(scalar_text) };
+        let number = (text.and_then(|text| Number::parse(&text)))
             .ok_or_else(|| Fault::new("is not a number of at most 1,000 digits"))?;
         self.digits += number.as_str().len();
         if self.digits > MAX_VALUE_BYTES {
