@@ -77,15 +77,8 @@ pub fn print(
     output: &Output,
     request: &Request<'_>,
     result: Result<(Stamp, Vec<Outcome>)>,
-    mut warnings: Vec<String>,
+    warnings: Vec<String>,
 ) -> Result<Exit> {
-    if let Some(at) =
-        request.at.filter(|at| *at > Time::now() && !request.verifies && result.is_ok())
-    {
-        warnings.push(format!(
-            "--at is in the future: changes from before {at} UTC will count as older than this copy"
-        ));
-    }
     warnings.iter().for_each(|warning| output::note("warning", warning));
     let (stamp, outcomes) = result?;
     let table_warnings =

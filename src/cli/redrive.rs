@@ -2,6 +2,7 @@
 
 use super::output::{Output, counted};
 use super::{Outcome, summary};
+use crate::config::Location;
 use crate::error::{Error, Result};
 use crate::pipeline::Context;
 use crate::pipeline::redrive::{Counts, Origin, Redriven, redrive_dead_letters, redrive_failures};
@@ -9,8 +10,8 @@ use crate::pipeline::redrive::{Counts, Origin, Redriven, redrive_dead_letters, r
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dynaberg redrive --config dynaberg.toml
-  dynaberg redrive s3://lake/aws/lambda --table shop.orders
-  dynaberg redrive https://sqs.us-east-1.amazonaws.com/123456789012/failed --table shop.orders")]
+  dynaberg redrive s3://lake/aws/lambda --config dynaberg.toml
+  dynaberg redrive https://sqs.us-east-1.amazonaws.com/123456789012/failed --config dynaberg.toml")]
 pub struct Arguments {
     /// Lambda's on-failure records: files, folders, s3:// prefixes or SQS queue URLs
     /// [default: the targets' dead letters]
@@ -19,6 +20,12 @@ pub struct Arguments {
     /// Apply on-failure records without deleting them
     #[arg(long, requires = "origins")]
     keep: bool,
+}
+
+/// The default warehouse is what a shell that lacks the deployment's variables gets.
+fn is_astray(origins: &[Origin], warehouse: &Location) -> bool {
+    matches!(warehouse, Location::Local(path) if path.is_relative())
+        && origins.iter().any(|origin| !matches!(origin, Origin::Files(Location::Local(_))))
 }
 
 pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Result<Outcome> {
@@ -30,6 +37,11 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
             "on-failure records are for every target, and --table chooses one",
         )
         .next("leave out --table, or pass --keep so that the others can still get them"));
+    } else if !arguments.keep && is_astray(&arguments.origins, &context.settings.warehouse.0) {
+        return Err(Error::usage(
+            "this would clear records on AWS after applying them to a local folder",
+        )
+        .next("pass the function's --warehouse and --engine, or --keep"));
     } else {
         redrive_failures(context, &arguments.origins, arguments.keep, &mut redriven).await
     };

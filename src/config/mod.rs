@@ -12,10 +12,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Deserialize;
 
-pub use history::{Conventions, End};
+pub use history::Conventions;
+#[cfg(test)]
+pub use history::End;
 pub use location::Location;
 pub use options::Options;
-pub use partition::{MAX_PARTITIONS, Partition, Transform};
+pub use partition::{Partition, Transform};
 pub use table_name::TableName;
 pub use target::{Mode, OnDelete, Pattern, SchemaPolicy, Target};
 

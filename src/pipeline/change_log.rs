@@ -12,6 +12,8 @@ use crate::config::{Location, Target};
 use crate::error::{Error, Result};
 use crate::source;
 
+/// Labels an object whose writer keeps the log, so that a committer run by hand does too.
+pub const KEEP: &str = "keep";
 const EXTENSION: &str = ".jsonl.gz";
 
 /// Writes one object below `folder`. Its name is the first change's time and a hash of its
@@ -35,12 +37,15 @@ pub async fn write(
     }
     let content = Bytes::from(encoder.finish().map_err(Error::failed)?);
     let time = first.position.time().to_utc().format("%Y-%m-%d/%H%M%S");
-    let labels: String = target.shaping_settings().iter().flat_map(|name| [".", name]).collect();
+    let labels: String = (target.shaping_settings().into_iter())
+        .chain(context.settings.keep_log.then_some(KEEP))
+        .flat_map(|name| [".", name])
+        .collect();
     let location = folder.join(&format!("{time}-{}{labels}{EXTENSION}", short_hash(&content, 16)));
     retry(|| context.store.put(&location, content.clone())).await
 }
 
-/// The [`Target::shaping_settings`] of the object's writer.
+/// The [`Target::shaping_settings`] of the object's writer, and perhaps [`KEEP`].
 pub fn labels(object: &Location) -> impl Iterator<Item = &str> {
     object.name().strip_suffix(EXTENSION).unwrap_or_default().split('.').skip(1)
 }

@@ -93,7 +93,10 @@ impl Committer {
 async fn check_settings(context: &Context, queue: &Queue) -> Result<()> {
     let own = queue.target.shaping_settings();
     let logged = queue.objects.iter().flat_map(|object| change_log::labels(&object.location));
-    let mut missing = logged.filter(|setting| !own.contains(setting)).unique().collect_vec();
+    let mut missing = logged
+        .filter(|setting| !own.contains(setting) && *setting != change_log::KEEP)
+        .unique()
+        .collect_vec();
     if missing.contains(&"mode") && context.find_table(&queue.name).await?.is_some() {
         missing.retain(|setting| *setting != "mode");
     }
@@ -166,7 +169,9 @@ impl<'a> Drain<'a> {
                     }
                     batch.share.changes.extend(share.changes);
                     batch.share.rejected.extend(share.rejected);
-                    batch.objects.push((object, context.settings.keep_log.then_some(stored)));
+                    let is_kept = context.settings.keep_log
+                        || change_log::labels(&object.location).contains(&change_log::KEEP);
+                    batch.objects.push((object, is_kept.then_some(stored)));
                 }
                 Ok(None) => batch.is_overtaken = true,
                 Err(error) if error.is_retryable() => return Err(error),

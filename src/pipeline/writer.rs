@@ -54,8 +54,26 @@ impl Writer {
 
     /// Applies this target's share of a batch. All of it is durable when this returns `Ok`.
     pub async fn apply(&self, share: Routed) -> Result<()> {
+        self.check_dating(&share).await?;
         self.keep(&share).await?;
         self.apply_unlogged(share).await
+    }
+
+    /// Until a table is dated by `effective_time`, a batch that it dates nothing of shows a
+    /// misspelt setting, not bad records.
+    async fn check_dating(&self, share: &Routed) -> Result<()> {
+        let (Some(name), Some(first)) = (&self.target.effective_time, share.rejected.first())
+        else {
+            return Ok(());
+        };
+        if share.changes.iter().any(|change| change.new.is_some()) {
+            return Ok(());
+        }
+        if self.context.find_table(&self.name).await?.is_some() {
+            return self.prepare(&[]).await.map(drop);
+        }
+        Err(Error::usage(format!("{}: {}", first.record, first.reason))
+            .next(format!("check effective_time = {name:?}, which dates no record of this batch")))
     }
 
     /// As [`Writer::apply`] for dead letters, which cannot show that the table is the wrong one.
@@ -108,6 +126,7 @@ impl Writer {
 
     /// Leaves this target's share of a batch in the pending log. It does not touch the table.
     pub async fn buffer(&self, share: Routed) -> Result<()> {
+        self.check_dating(&share).await?;
         change_log::write(
             &self.context,
             &self.target,

@@ -163,6 +163,7 @@ mod stack {
 
     #[test]
     fn eight_direct_writers_give_the_model_on_athena() {
+        eight_direct_writers(Backend::Athena, "upsert");
         eight_direct_writers(Backend::Athena, "scd2");
     }
 
@@ -206,6 +207,7 @@ mod stack {
 
     #[test]
     fn kill_9_at_random_points_loses_nothing_on_athena() {
+        kill_9_at_random_calls(Backend::Athena, "upsert", 2, 9);
         kill_9_at_random_calls(Backend::Athena, "scd2", 3, 7);
     }
 

@@ -279,6 +279,16 @@ mod buffered {
     }
 
     #[test]
+    fn draining_by_hand_keeps_what_the_function_would_keep() {
+        let (lake, history) = (Lake::new(Backend::Local), History::random(0..10));
+        buffer(&lake, &history, 2, &[("KEEP_LOG", "true")]);
+        lake.run(&["maintain"]).ok();
+        let copy = lake.table("copy");
+        lake.run(&["replay", "warehouse/_dynaberg/log", "--table", &copy]).ok();
+        history.assert_held_by(&lake, "upsert", &["--table", &copy]);
+    }
+
+    #[test]
     fn a_value_is_hashed_once_and_the_kept_log_rebuilds_the_table() {
         let history = History::random(0..50);
         let rows = |delivery| {

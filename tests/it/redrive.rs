@@ -203,6 +203,14 @@ fn a_record_for_several_targets_is_not_cleared_by_a_run_for_one() {
     );
 }
 
+#[test]
+fn records_on_aws_are_not_cleared_into_the_default_local_warehouse() {
+    let lake = Lake::new(Backend::Local);
+    lake.run(&["redrive", "s3://saved/aws/lambda", "--warehouse", "warehouse"])
+        .exits(2)
+        .says("--keep");
+}
+
 mod stack {
     use super::*;
     use crate::support::dynamodb::Source;

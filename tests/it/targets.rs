@@ -219,7 +219,7 @@ fn settings_that_would_quietly_lose_history_or_items_are_refused_or_warned_of() 
         ("track = ['address.city']", 2, "whole attributes"),
         ("track = ['adress']", 0, "adress, which is no column"),
         ("source_column = 'id'", 2, "also an attribute of the key"),
-        ("effective_time = 'day'", 3, "not ISO 8601"),
+        ("effective_time = 'day'", 2, "not ISO 8601"),
     ] {
         let lake = Lake::new(Backend::Local);
         lake.configure(&format!("[[target]]\nmode = 'scd2'\n{setting}"));

@@ -262,8 +262,11 @@ impl Comparison<'_> {
         if job.is_stamp_due(&prepared.table, compared.is_stream_fed) {
             job.record_stamp(writer).await?;
             // A lagging stream may have written meanwhile, and from now on its sequels are skipped.
-            if compared.is_stream_fed && prepared.has_tombstones && !job.context.is_dry_run() {
-                written.rows += merge(&retry(|| engine.compare(&prepared)).await?).await?.rows;
+            if prepared.has_tombstones && !job.context.is_dry_run() {
+                let again = retry(|| engine.compare(&prepared)).await?;
+                if again.writes > 0 {
+                    written.rows += merge(&again).await?.rows;
+                }
             }
         }
         if compared.writes > 0 && copy.table.history.is_none() {

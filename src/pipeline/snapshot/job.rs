@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::{Outcome, Request, Stamp};
 use crate::change::verdict::Tally;
 use crate::change::{Op, Position};
-use crate::config::{Mode, OnDelete, SchemaPolicy, TableName, Target};
+use crate::config::{Mode, OnDelete, TableName, Target};
 use crate::engine::Write;
 use crate::error::{Error, Result};
 use crate::pipeline::filter::Glob;
@@ -209,8 +209,9 @@ impl<'a> Job<'a> {
     /// Whether the table now holds all that happened before the stamp, and does not say so yet.
     pub fn is_stamp_due(&self, table: &Table, is_stream_fed: bool) -> bool {
         // A mirror skips changes older than its stamp, removals that the copy did not make too.
+        let may_have_stream = is_stream_fed || self.source_table.is_some();
         let owes_removals =
-            self.removal().is_none() && is_stream_fed && table.format.mode == Mode::Upsert;
+            self.removal().is_none() && may_have_stream && table.format.mode == Mode::Upsert;
         let is_whole = !self.request.no_deletes && !self.mixes_sources() && !owes_removals;
         is_whole && table.format.snapshot < Some(self.stamp.time)
     }

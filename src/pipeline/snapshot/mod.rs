@@ -32,6 +32,8 @@ use crate::source::copy::{self, CopyOptions, FullCopy, Source};
 /// Items compared at once. Commits have their own size.
 const ITEMS_AT_ONCE: usize = 10_000;
 
+const CLOCK_SKEW: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub struct Request<'a> {
     pub source: &'a Source,
     /// Names the table when neither the settings nor the copy do.
@@ -112,6 +114,13 @@ pub async fn run(
     mut listing: Option<&mut dyn Listing>,
     progress: &Progress,
 ) -> Result<(Stamp, Vec<Outcome>)> {
+    // Such a stamp would make a mirror skip its stream, and could never be lowered again.
+    if let Some(at) =
+        request.at.filter(|at| at.minus(CLOCK_SKEW) > Time::now() && !request.verifies)
+    {
+        return Err(Error::usage(format!("--at {at} UTC is in the future"))
+            .next("give the time at which copying began, with its offset if it is local time"));
+    }
     if listing.is_some() && context.settings.targets.len() > 1 {
         return Err(Error::usage("--changes lists the keys of one table")
             .next("choose the target with --table"));

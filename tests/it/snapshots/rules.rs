@@ -211,3 +211,10 @@ fn a_column_keeps_the_type_in_which_the_whole_sample_was_compared() {
     assert_eq!(lake.lines("v _cdc_rescued", &[])[149..], ["7|NULL", "007|NULL"]);
     lake.load(&copy, &[]).ok().finds("151 identical").writes_nothing();
 }
+
+#[test]
+fn a_stamp_in_the_future_is_refused_before_any_write() {
+    let lake = Lake::new(Backend::Local);
+    lake.load("id,v\n1,a\n", &["--at", "2999-01-01"]).exits(2).says("in the future");
+    lake.run(&["show"]).exits(1);
+}
