@@ -59,9 +59,17 @@ def athena(folder: Path) -> None:
     lake = loaded(folder, work, "upsert", on_s3=True)
     snapshot = lake.catalog().load_table(lake.table).current_snapshot()
     assert snapshot and snapshot.summary
-    size, read = int(snapshot.summary["total-files-size"] or 0) / 1e6, scanned(folder, lake, work)
-    lake.check(work.mirror())
-    show("athena upsert, scanned", f"{read:.1f} MB", f"the table {size:.1f} MB", read / size)
+    size = int(snapshot.summary["total-files-size"] or 0) / 1e6
+    for case, has_old_images in (("", True), (", no old images", False)):
+        work.has_old_images = has_old_images
+        read = scanned(folder, lake, work)
+        lake.check(work.mirror())
+        show(
+            f"athena upsert{case}, scanned",
+            f"{read:.1f} MB",
+            f"the table {size:.1f} MB",
+            read / size,
+        )
 
     reads = []
     for rounds in (1, 11):

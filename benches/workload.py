@@ -24,6 +24,7 @@ class Workload:
     key_count: int
     seed: int = 7
     serial: int = 0
+    has_old_images: bool = True
     live: dict[Key, tuple[int, str]] = field(default_factory=dict)
     closed: list[Row] = field(default_factory=list)
 
@@ -49,7 +50,7 @@ class Workload:
         images = ""
         if old := self.live.pop(key, None):
             self.closed.append((*key, old[0]))
-            images += f',"OldImage":{{{keys},{old[1]}}}'
+            images += f',"OldImage":{{{keys},{old[1]}}}' if self.has_old_images else ""
         if not removes:
             self.live[key] = (self.serial, self.attributes())
             images += f',"NewImage":{{{keys},{self.live[key][1]}}}'

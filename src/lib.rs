@@ -17,4 +17,4 @@ mod schema;
 mod source;
 mod store;
 
-use error::{Error, ErrorKind};
+use error::ErrorKind;

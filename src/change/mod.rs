@@ -1,5 +1,6 @@
 //! What happened to one item, whatever the source, and the rules that order such changes. No I/O.
 
+mod item;
 mod json;
 mod number;
 mod position;
@@ -14,10 +15,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+pub use item::{Item, Names};
 pub use number::Number;
 pub use position::Position;
 pub use time::Time;
-pub use value::{Item, SetKind, Text, Value};
+pub use value::{SetKind, Text, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {

@@ -1,6 +1,6 @@
 //! Where a change stands among the changes of its key.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use super::{Number, Time};
 
@@ -27,10 +27,10 @@ impl Position {
         let is_number = !sequence.is_empty()
             && digits.len() < 1_000
             && digits.bytes().all(|byte| byte.is_ascii_digit());
-        // `format!` would grow its text three times.
-        let mut text = String::with_capacity(Time::WIDTH + "|1|000:".len() + digits.len());
-        write!(text, "{time}|1|{:03}:", digits.len()).ok()?;
-        is_number.then(|| Self(text + digits))
+        let length = [100, 10, 1].map(|unit| b'0' + (digits.len() / unit % 10) as u8);
+        let parts =
+            [&time.ascii()[..], Self::STREAMED.as_bytes(), &length, b":", digits.as_bytes()];
+        String::from_utf8(parts.concat()).ok().filter(|_| is_number).map(Self)
     }
 
     pub(super) fn hashed(time: Time, hash: &str) -> Self {

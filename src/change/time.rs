@@ -113,6 +113,26 @@ impl Time {
         NaiveDate::parse_from_str(text, pattern).is_ok().then_some(pattern)
     }
 
+    /// Every change's position starts with this, which is too often for `write!`.
+    pub(super) fn ascii(self) -> [u8; Self::WIDTH] {
+        let (time, mut text) = (self.to_utc(), *b"0000-00-00 00:00:00.000000");
+        let values = [
+            time.year().unsigned_abs(),
+            time.month(),
+            time.day(),
+            time.hour(),
+            time.minute(),
+            time.second(),
+            time.nanosecond() / 1_000,
+        ];
+        for (field, mut value) in FIELDS.into_iter().zip(values) {
+            for digit in text[field].iter_mut().rev() {
+                (*digit, value) = (b'0' + (value % 10) as u8, value / 10);
+            }
+        }
+        text
+    }
+
     pub fn to_utc(self) -> NaiveDateTime {
         DateTime::from_timestamp_micros(self.0).unwrap_or_default().naive_utc()
     }
@@ -130,23 +150,7 @@ fn zone_offset(zone: &str) -> Option<i32> {
 /// `2024-01-01 00:00:05.000000`: also SQL's spelling of a timestamp.
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every change's position starts with one, which is too often for `write!`.
-        let (time, mut text) = (self.to_utc(), *b"0000-00-00 00:00:00.000000");
-        let values = [
-            time.year().unsigned_abs(),
-            time.month(),
-            time.day(),
-            time.hour(),
-            time.minute(),
-            time.second(),
-            time.nanosecond() / 1_000,
-        ];
-        for (field, mut value) in FIELDS.into_iter().zip(values) {
-            for digit in text[field].iter_mut().rev() {
-                (*digit, value) = (b'0' + (value % 10) as u8, value / 10);
-            }
-        }
-        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        f.write_str(str::from_utf8(&self.ascii()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::output::{self, Output, counted};
+use super::summary::detail;
 use super::{Outcome as Exit, summary};
 use crate::change::Time;
 use crate::change::verdict::{Finding, Flaw, Tally};
@@ -136,12 +137,9 @@ fn lines(Outcome { tally, findings, report, failure, .. }: &Outcome) -> Vec<Stri
         (tally.identical, "identical"),
     ];
     let counts = counts.map(|(count, word)| format!("{} {word}", HumanCount(count))).join(", ");
-    let detail = |count: u64, one: &str, many: &str, rest: &str| {
-        (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
-    };
+    let [new_columns, rescued, dropped] = summary::schema_details(report);
     let details = [
-        (!report.columns_added.is_empty())
-            .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
+        new_columns,
         detail(
             tally.later,
             "key differs",
@@ -155,8 +153,8 @@ fn lines(Outcome { tally, findings, report, failure, .. }: &Outcome) -> Vec<Stri
             "not in the copy kept, as --no-deletes, on_delete or on_ttl asks",
         ),
         detail(report.unmatched, "item", "items", "did not match this target"),
-        detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
-        detail(report.dropped.values, "value", "values", "dropped, as schema = \"fixed\" asks"),
+        rescued,
+        dropped,
         failure.as_ref().map(|error| format!("  not all of it was written; run it again: {error}")),
     ];
     let finding = |finding: &Finding| {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::{self, Output, counted, harmless, with_progress};
 use super::row_args::RowArgs;
-use super::{Outcome, replay, summary};
+use super::{Outcome, summary};
 use crate::config::{EngineKind, Location, Settings};
 use crate::error::{Error, Result};
 use crate::pipeline::Context;
@@ -54,11 +54,7 @@ pub async fn run(
         CopyOptions { rows: arguments.rows.options(), partial: true, ..CopyOptions::default() };
     let sample =
         with_progress(&progress, Sample::take(context, source, &options, &progress)).await?;
-    let name = match source {
-        Source::Files(input) => replay::input_name(std::slice::from_ref(input)),
-        Source::DynamoDb(table) => table,
-        Source::Athena(table) => table.table(),
-    };
+    let name = source.name();
 
     let rehearsal = context.rehearsal();
     let found = sample.prepare_tables(&rehearsal, name).await?;

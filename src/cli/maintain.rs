@@ -10,7 +10,7 @@ use super::{Outcome, summary};
 use crate::error::{Error, Result};
 use crate::pipeline::committer::{Committed, Committer};
 use crate::pipeline::maintenance::{self, Maintained, Maintenance, Size};
-use crate::pipeline::{Context, Deadline, replay};
+use crate::pipeline::{Context, Deadline, batches};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -25,7 +25,7 @@ struct Summary<'a> {
 pub async fn run(context: &Context, output: &Output) -> Result<Outcome> {
     let committer = Committer {
         deadline: Deadline::NONE,
-        batch_bytes: replay::MAX_BATCH_BYTES,
+        batch_bytes: batches::MAX_BATCH_BYTES,
         is_scheduled: false,
     };
     let mut committed = committer.run(context).await?;

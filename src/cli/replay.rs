@@ -34,7 +34,7 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
         target.table = target.table.take().or(Warehouse::owner_of(first));
     }
     let progress = Progress::default();
-    let (inputs, name) = (&arguments.inputs[..], input_name(&arguments.inputs));
+    let (inputs, name) = (&arguments.inputs[..], arguments.inputs.first().map_or("", Input::name));
     let (report, result) = if let Some(layout) = arguments.log.layout() {
         let log = PlainLog { inputs, name, options: arguments.rows.options(), layout };
         with_progress(&progress, plain::replay(context, log, &progress)).await
@@ -43,12 +43,4 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
         with_progress(&progress, replay::replay(context, entries, name)).await
     };
     summary::print(context, output, &report, &progress.warnings(), result)
-}
-
-/// The first input's name, without its extensions.
-pub fn input_name(inputs: &[Input]) -> &str {
-    match inputs.first() {
-        Some(Input::At(location)) => location.name().split('.').next().unwrap_or_default(),
-        _ => "",
-    }
 }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::changes_file::ChangesFile;
 use super::output::Output;
 use super::row_args::RowArgs;
-use super::{Outcome, comparison, replay};
+use super::{Outcome, comparison};
 use crate::change::Time;
 use crate::error::Result;
 use crate::pipeline::Context;
@@ -90,11 +90,7 @@ pub async fn compare(
     };
     let request = Request {
         source,
-        input_name: match source {
-            Source::DynamoDb(table) => table,
-            Source::Athena(table) => table.table(),
-            Source::Files(input) => replay::input_name(std::slice::from_ref(input)),
-        },
+        input_name: source.name(),
         options: CopyOptions {
             rows: arguments.rows.options(),
             scan,

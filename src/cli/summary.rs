@@ -108,6 +108,21 @@ pub fn heading(report: &TableReport) -> String {
     if state.is_empty() { table_name(report) } else { format!("{} ({state})", table_name(report)) }
 }
 
+/// An indented line, unless there is nothing to count.
+pub fn detail(count: u64, one: &str, many: &str, rest: &str) -> Option<String> {
+    (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
+}
+
+/// The lines on new columns, rescued values and dropped values.
+pub fn schema_details(report: &TableReport) -> [Option<String>; 3] {
+    [
+        (!report.columns_added.is_empty())
+            .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
+        detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
+        detail(report.dropped.values, "value", "values", "dropped, as schema = \"fixed\" asks"),
+    ]
+}
+
 pub fn table_lines(report: &TableReport) -> Vec<String> {
     let kinds = [
         (report.inserts, "insert", "inserts"),
@@ -122,12 +137,9 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
         .pad_using(1, |_| "no changes".to_owned())
         .join(", ");
     let heading = heading(report);
-    let detail = |count: u64, one: &str, many: &str, rest: &str| {
-        (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
-    };
+    let [new_columns, rescued, dropped] = schema_details(report);
     let details = [
-        (!report.columns_added.is_empty())
-            .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
+        new_columns,
         detail(
             report.items_removed,
             "item has",
@@ -142,8 +154,8 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
             "changes",
             "skipped as older than the table's last snapshot",
         ),
-        detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
-        detail(report.dropped.values, "value", "values", "dropped, as schema = \"fixed\" asks"),
+        rescued,
+        dropped,
         detail(
             report.dead_letters,
             "record",

@@ -70,7 +70,7 @@ pub enum Write<'a> {
     /// `Conventions::adopted_span`, `_cdc_opens` true, and dates and a flag where it has none.
     AdoptVersions { table: &'a Table },
     /// Applies a batch of [`Table::batch_columns`]. It is not empty, and is sorted by key and
-    /// position. No key part is NULL, and a removal holds only its key.
+    /// position. No key part is NULL, and a removal holds only its key unless it is `RECALLED`.
     ///
     /// A mirror's batch has each key once. Its removals are first written to the tombstones,
     /// unless one as new is there. A change then replaces or deletes a row whose position is lower
@@ -82,12 +82,31 @@ pub enum Write<'a> {
     /// Deletes a mirror's rows that are older than their tombstone, which racing writers can
     /// leave. Then forgets the tombstones written before `forget_before`.
     Sweep { table: &'a Table, forget_before: Option<Time> },
+    /// A sweep that may leave the rows which this process's merges cannot have raced with.
+    SweepOwnRaces { table: &'a Table },
     /// Rewrites small files and those with deleted rows. Changes no row.
     Compact { name: &'a TableName },
     /// Expires snapshots older than `retention`, and removes what only they or failed writes left.
     Vacuum { name: &'a TableName, retention: Duration },
     /// Removes the table with its data, and its staging tables. A missing table is no error.
     Drop { name: &'a TableName },
+}
+
+impl<'a> Write<'a> {
+    pub fn subject(self) -> &'a TableName {
+        match self {
+            Self::AdoptVersions { table }
+            | Self::Merge { table, .. }
+            | Self::Sweep { table, .. }
+            | Self::SweepOwnRaces { table } => &table.name,
+            Self::Create { name, .. }
+            | Self::AddColumns { name, .. }
+            | Self::Comment { name, .. }
+            | Self::Compact { name }
+            | Self::Vacuum { name, .. }
+            | Self::Drop { name } => name,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -166,6 +185,12 @@ pub struct Footprint {
     pub bytes: u64,
     /// All that the table still keeps.
     pub snapshots: u64,
+}
+
+/// The number that starts the name of a metadata file, and of every file that we write.
+/// It counts the table's commits.
+fn version_in(uri: &str) -> Option<u64> {
+    uri.rsplit('/').next()?.split_once('-')?.0.parse().ok()
 }
 
 /// Connects to nothing until the engine is first used.

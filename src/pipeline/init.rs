@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::replay::Batches;
+use super::batches::Batches;
+use super::snapshot::keys::KeyFinder;
 use super::{Context, Pipeline, Prepared, TableReport, source_table};
 use crate::change::{Change, Entry, Position, Text, Time};
 use crate::config::Target;
@@ -131,18 +132,10 @@ impl Sample {
         };
         target.key = target.key.or(facts.key.clone());
         let shape = Shape::new(&target, None)?;
-        let undeclared = facts
-            .types
-            .iter()
-            .filter(|(name, _)| !shape.declared.contains_key(&shape.column_name(name)));
-        target.columns.extend(undeclared.map(|(name, kind)| (name.clone(), kind.clone())));
-        let key = target.key.iter().flatten().map(|name| shape.column_name(name)).collect_vec();
+        target.columns.extend(shape.undeclared(&target, None, &facts.types));
+        let mut keys = KeyFinder::new(&shape, target.key.clone().unwrap_or_default());
         for change in entries.iter_mut().flatten() {
-            let attributes = change.new.iter().flat_map(|item| item.iter());
-            change.key = attributes
-                .filter(|(name, _)| key.contains(&shape.column_name(name)))
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect();
+            change.key = change.new.as_ref().map(|item| keys.find(item)).unwrap_or_default();
         }
         Ok((target, entries))
     }

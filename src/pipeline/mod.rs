@@ -2,11 +2,13 @@
 //! Written once, against `Engine`.
 
 mod adoption;
+pub mod batches;
 pub mod change_log;
 pub mod committer;
 mod context;
 pub mod dead_letters;
 mod deadline;
+mod draft;
 mod dry_run;
 mod filter;
 pub mod init;
@@ -33,7 +35,7 @@ pub use deadline::Deadline;
 pub use report::{AttributeCounts, Report, TableReport};
 pub use retry::retry;
 pub use route::{Routed, Router};
-pub use writer::{Prepared, Writer};
+pub use writer::{Prepared, Races, Writer};
 
 use crate::change::Entry;
 use crate::config::TableName;
@@ -74,16 +76,12 @@ impl Pipeline {
     /// Applies one batch to every target. When it returns `Ok`, all of it is durable.
     pub async fn apply(&mut self, entries: Vec<Entry>) -> Result<()> {
         let shares = self.route(entries)?;
-        self.apply_routed(shares).await;
-        self.outcome()
-    }
-
-    async fn apply_routed(&mut self, shares: Vec<Routed>) {
         for (lane, share) in
             self.lanes.iter_mut().zip(shares).filter(|(lane, _)| lane.failure.is_none())
         {
             lane.failure = lane.writer.apply(share).await.err();
         }
+        self.outcome()
     }
 
     /// Writes one batch to every target's pending log, for the committer to apply.
@@ -98,15 +96,11 @@ impl Pipeline {
     }
 
     /// Ends a run that may have raced with another writer.
-    pub async fn finish(&mut self) -> Result<()> {
+    pub async fn finish(&mut self, races: Races) -> Result<()> {
         for lane in self.lanes.iter_mut().filter(|lane| lane.failure.is_none()) {
-            lane.failure = lane.writer.sweep().await.err();
+            lane.failure = lane.writer.sweep(races).await.err();
         }
         self.outcome()
-    }
-
-    fn has_failed_everywhere(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.failure.is_some())
     }
 
     fn outcome(&self) -> Result<()> {

@@ -1,118 +1,27 @@
-//! Applies recorded entries in batches, reading the next while one is written.
+//! Applies recorded entries in batches, reading and drafting the next while one is written.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 
-use itertools::Itertools;
-use tokio::sync::mpsc;
+use futures::future::{maybe_done, try_join_all};
+use itertools::{Itertools, izip};
 
-use super::route::record_of;
-use super::{Context, Pipeline, Report, Routed, source_table};
-use crate::change::Entry;
-use crate::error::Result;
+use super::batches::Batches;
+use super::draft::EarlyDraft;
+use super::{Context, Lane, Pipeline, Races, Report, Routed, source_table};
+use crate::error::{Error, Result};
 use crate::source::Entries;
-
-/// Bounds a batch's memory whatever the size of its records.
-pub const MAX_BATCH_BYTES: usize = 48 << 20;
-/// A new table's types are inferred from this much.
-const SAMPLE_RECORDS: usize = 100_000;
-const SAMPLE_BYTES: usize = 2 * MAX_BATCH_BYTES;
-
-/// Whole batches. An error ends them, and the batch that it interrupts is never handed out.
-pub struct Batches {
-    receiver: mpsc::Receiver<Result<Batch>>,
-    peeked: VecDeque<Batch>,
-}
-
-struct Batch {
-    entries: Vec<Entry>,
-    bytes: usize,
-}
-
-impl Batches {
-    pub fn new(entries: Entries, batch_size: usize) -> Self {
-        let (sender, receiver) = mpsc::channel(1);
-        let runtime = tokio::runtime::Handle::current();
-        // Not a task of the runtime, which would wait on exit for a read of standard input.
-        std::thread::spawn(move || {
-            let _runtime = runtime.enter();
-            let mut entries = entries.fuse();
-            // A place in the queue is taken first, so that only one batch waits beside the one being written.
-            while let Ok(place) = futures::executor::block_on(sender.reserve()) {
-                let batch = next_batch(&mut entries, batch_size);
-                let is_last = !batch.as_ref().is_ok_and(|batch| !batch.entries.is_empty());
-                place.send(batch);
-                if is_last {
-                    break;
-                }
-            }
-        });
-        Self { receiver, peeked: VecDeque::new() }
-    }
-
-    /// The empty batch marks the end, so a reader that died is not taken for one that finished.
-    async fn receive(&mut self) -> Result<Batch> {
-        self.receiver
-            .recv()
-            .await
-            .unwrap_or_else(|| Err(crate::Error::failed("the reader stopped unexpectedly")))
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Vec<Entry>>> {
-        let batch = match self.peeked.pop_front() {
-            Some(batch) => batch,
-            None => self.receive().await?,
-        };
-        Ok(Some(batch.entries).filter(|entries| !entries.is_empty()))
-    }
-
-    /// Reads ahead as far as a new table is inferred from. Returns how many batches that is.
-    pub async fn look_ahead(&mut self) -> Result<usize> {
-        let (mut records, mut bytes) = (0, 0);
-        while records < SAMPLE_RECORDS && bytes < SAMPLE_BYTES {
-            let batch = self.receive().await?;
-            let is_end = batch.entries.is_empty();
-            (records, bytes) = (records + batch.entries.len(), bytes + batch.bytes);
-            self.peeked.push_back(batch);
-            if is_end {
-                return Ok(self.peeked.len() - 1);
-            }
-        }
-        Ok(self.peeked.len())
-    }
-
-    pub fn peeked(&self) -> impl Iterator<Item = &Entry> {
-        self.peeked.iter().flat_map(|batch| &batch.entries)
-    }
-}
-
-fn next_batch(
-    entries: &mut impl Iterator<Item = Result<Entry>>,
-    batch_size: usize,
-) -> Result<Batch> {
-    let mut batch = Batch { entries: Vec::with_capacity(batch_size.min(SAMPLE_RECORDS)), bytes: 0 };
-    while batch.entries.len() < batch_size && batch.bytes < MAX_BATCH_BYTES {
-        let Some(entry) = entries.next().transpose()? else {
-            break;
-        };
-        batch.bytes += match (&entry, record_of(&entry).json.len()) {
-            (Ok(change), 0) => change.new.iter().chain(&change.old).map(|image| image.size()).sum(),
-            (_, length) => length,
-        };
-        batch.entries.push(entry);
-    }
-    Ok(batch)
-}
 
 /// Applies all entries. The report tells what was done even when the result is an error.
 /// `input_name` names the table when neither the settings nor the records do.
 pub async fn replay(context: &Context, entries: Entries, input_name: &str) -> (Report, Result<()>) {
-    let mut batches = Batches::new(entries, context.settings.batch_size);
+    let mut batches = Batches::on_demand(entries, context.settings.batch_size);
     let (mut pipeline, sampled) = match start(context, &mut batches, input_name).await {
         Ok(started) => started,
         Err(error) => return (Report::default(), Err(error)),
     };
     let applied = apply_all(&mut pipeline, &mut batches, sampled).await;
-    let finished = pipeline.finish().await;
+    let finished = pipeline.finish(Races::Own).await;
     (pipeline.report(), applied.and(finished))
 }
 
@@ -146,10 +55,13 @@ async fn start(
     ))
 }
 
+/// One batch: each lane's share, and its draft if one could be made.
+type Drafted = Vec<(Routed, Option<EarlyDraft>)>;
+
 async fn apply_all(pipeline: &mut Pipeline, batches: &mut Batches, sampled: usize) -> Result<()> {
-    let mut sample: Vec<Vec<Routed>> = Vec::new();
+    let mut sample = VecDeque::new();
     for _ in 0..sampled {
-        sample.push(pipeline.route(batches.next().await?.unwrap_or_default())?);
+        sample.push_back(pipeline.route(batches.next().await?.unwrap_or_default())?);
     }
     for (at, lane) in pipeline.lanes.iter_mut().enumerate() {
         let changes = sample.iter().flat_map(|shares| &shares[at].changes).collect_vec();
@@ -157,14 +69,64 @@ async fn apply_all(pipeline: &mut Pipeline, batches: &mut Batches, sampled: usiz
             lane.failure = lane.writer.prepare(&changes).await.err();
         }
     }
-    for shares in sample {
-        pipeline.apply_routed(shares).await;
+    let Pipeline { router, lanes, records } = pipeline;
+    let mut current = Drafted::new();
+    loop {
+        let mut newly_read = 0;
+        let next = async {
+            let shares = match sample.pop_front() {
+                Some(shares) => shares,
+                None => {
+                    let Some(entries) = batches.next().await? else {
+                        return Ok(None);
+                    };
+                    newly_read = entries.len() as u64;
+                    router.route(entries)?
+                }
+            };
+            let drafts = lanes.iter().zip(shares).map(|(lane, share)| lane.writer.draft(share));
+            try_join_all(drafts).await.map(Some)
+        };
+        let (failures, next) = apply_beside(lanes, current, next).await;
+        lanes.iter_mut().zip(failures).for_each(|(lane, failure)| lane.failure = failure);
+        let Some(next) = next else {
+            return Ok(());
+        };
+        *records += newly_read;
+        match next? {
+            Some(drafted) => current = drafted,
+            None => return Ok(()),
+        }
     }
-    while !pipeline.has_failed_everywhere()
-        && let Some(entries) = batches.next().await?
-    {
-        let shares = pipeline.route(entries)?;
-        pipeline.apply_routed(shares).await;
+}
+
+/// Applies a batch while `other` runs. Once every lane has failed, `other` is given up, since
+/// standard input may never end.
+async fn apply_beside<T>(
+    lanes: &[Lane],
+    batch: Drafted,
+    other: impl Future<Output = T>,
+) -> (Vec<Option<Error>>, Option<T>) {
+    let (mut applying, mut other) = (pin!(apply(lanes, batch)), pin!(maybe_done(other)));
+    let failures = tokio::select! {
+        biased;
+        failures = &mut applying => failures,
+        () = &mut other => applying.await,
+    };
+    if failures.iter().all(Option::is_some) {
+        return (failures, None);
     }
-    Ok(())
+    other.as_mut().await;
+    (failures, other.take_output())
+}
+
+/// Returns each lane's failure, old or new.
+async fn apply(lanes: &[Lane], batch: Drafted) -> Vec<Option<Error>> {
+    let mut failures = lanes.iter().map(|lane| lane.failure.clone()).collect_vec();
+    for (lane, failure, (share, early)) in izip!(lanes, &mut failures, batch) {
+        if failure.is_none() {
+            *failure = lane.writer.apply_drafted(share, early).await.err();
+        }
+    }
+    failures
 }

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::batches::MAX_BATCH_BYTES;
 use super::recording::Recording;
-use super::replay::MAX_BATCH_BYTES;
 use super::route::record_of;
-use super::{Context, Pipeline, Report, retry};
+use super::{Context, Pipeline, Races, Report, retry};
 use crate::change::{Entry, Time};
 use crate::config::Location;
 use crate::error::Result;
@@ -67,7 +67,7 @@ pub async fn tail(
         other => return (Report::default(), other.map(drop)),
     };
     let followed = tail.follow(stop, on_commit).await;
-    let finished = tail.pipeline.finish().await;
+    let finished = tail.pipeline.finish(Races::All).await;
     (tail.pipeline.report(), followed.and(finished))
 }
 

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use itertools::Itertools;
 
+use super::draft::{Draft, EarlyDraft};
 use super::report::MAX_NAMED_DEAD_LETTERS;
 use super::{Context, Routed, TableReport, adoption, change_log, dead_letters, retry, stored};
 use crate::change::{Change, Rejected};
-use crate::config::{Location, Mode, OnDelete, TableName, Target};
+use crate::config::{Location, Mode, TableName, Target};
 use crate::engine::{Write, Written};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::table::{GONE, POSITION, PREFIX, START};
+use crate::schema::table::{POSITION, PREFIX, START};
 use crate::schema::{self, Column, Plan, Shape, Step, Table};
 
 /// A table that is ready for a target's changes.
@@ -20,6 +21,15 @@ use crate::schema::{self, Column, Plan, Shape, Step, Table};
 pub struct Prepared {
     pub table: Table,
     pub shape: Shape,
+}
+
+/// Whose races a closing sweep answers for.
+#[derive(Debug, Clone, Copy)]
+pub enum Races {
+    /// Those of a run that crashed too, whose changes this one may not have repeated.
+    All,
+    /// For a command that is recovered by running all of its input again.
+    Own,
 }
 
 pub struct Writer {
@@ -30,6 +40,8 @@ pub struct Writer {
     /// Once a record has had the table's key, one with another is a bad record, not a wrong table.
     has_seen_the_key: AtomicBool,
     has_tombstones: AtomicBool,
+    /// The table's columns when it was last found ready.
+    ready_columns: Mutex<Option<Vec<Column>>>,
 }
 
 impl Writer {
@@ -41,6 +53,7 @@ impl Writer {
             name,
             has_seen_the_key: AtomicBool::new(false),
             has_tombstones: AtomicBool::new(false),
+            ready_columns: Mutex::default(),
         }
     }
 
@@ -54,9 +67,32 @@ impl Writer {
 
     /// Applies this target's share of a batch. All of it is durable when this returns `Ok`.
     pub async fn apply(&self, share: Routed) -> Result<()> {
+        self.apply_drafted(share, None).await
+    }
+
+    /// Does on another thread what can be done for a share before its turn.
+    pub(super) async fn draft(&self, share: Routed) -> Result<(Routed, Option<EarlyDraft>)> {
+        let columns = self.ready_columns.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some(columns) = columns.filter(|_| !self.lacks_flagged_images(&share.changes)) else {
+            return Ok((share, None));
+        };
+        let (name, target) = (self.name.clone(), self.target.clone());
+        let drafted = tokio::task::spawn_blocking(move || {
+            let early = EarlyDraft::new(&name, &target, columns, &share.changes);
+            (share, early)
+        });
+        Ok(drafted.await?)
+    }
+
+    pub(super) async fn apply_drafted(
+        &self,
+        share: Routed,
+        early: Option<EarlyDraft>,
+    ) -> Result<()> {
         self.check_dating(&share).await?;
         self.keep(&share).await?;
-        self.apply_unlogged(share).await
+        let rejected = self.merge_share(share, early).await?;
+        self.set_aside(&rejected).await.map(drop)
     }
 
     /// Until a table is dated by `effective_time`, a batch that it dates nothing of shows a
@@ -81,7 +117,7 @@ impl Writer {
     pub(super) async fn apply_again(&self, share: Routed) -> Result<Vec<Rejected>> {
         self.has_seen_the_key.store(true, Relaxed);
         self.keep(&share).await?;
-        self.merge_share(share).await
+        self.merge_share(share, None).await
     }
 
     async fn keep(&self, share: &Routed) -> Result<()> {
@@ -99,22 +135,26 @@ impl Writer {
 
     /// As [`Writer::apply`], for changes that are in the log already or do not belong there.
     pub async fn apply_unlogged(&self, share: Routed) -> Result<()> {
-        let rejected = self.merge_share(share).await?;
+        let rejected = self.merge_share(share, None).await?;
         self.set_aside(&rejected).await.map(drop)
     }
 
-    async fn merge_share(&self, share: Routed) -> Result<Vec<Rejected>> {
-        let Routed { mut changes, mut rejected, unmatched } = share;
-        if self.target.flags_deletes()
+    fn lacks_flagged_images(&self, changes: &[Change]) -> bool {
+        self.target.flags_deletes()
             && changes.iter().any(|change| change.op.removes() && change.old.is_none())
-        {
+    }
+
+    async fn merge_share(&self, share: Routed, early: Option<EarlyDraft>) -> Result<Vec<Rejected>> {
+        let Routed { mut changes, mut rejected, unmatched } = share;
+        if self.lacks_flagged_images(&changes) {
             let prepared = self.prepare(&changes.iter().collect_vec()).await?;
             stored::fill_flagged_removals(&self.context, &prepared, &mut changes).await?;
         }
         if !changes.is_empty() {
             let changes = changes.iter().collect_vec();
             let started = Instant::now();
-            rejected.extend(self.counting_conflicts(|| self.merge(&changes)).await?);
+            rejected
+                .extend(self.counting_conflicts(|| self.merge(&changes, early.as_ref())).await?);
             self.tally().merge_millis +=
                 u64::try_from(started.elapsed().as_millis()).unwrap_or_default();
         }
@@ -147,7 +187,7 @@ impl Writer {
     }
 
     /// Deletes the rows that a race with another writer brought back. Local writers hold a lock instead.
-    pub async fn sweep(&self) -> Result<()> {
+    pub async fn sweep(&self, races: Races) -> Result<()> {
         let report = self.report();
         if report.mode != Some(Mode::Upsert)
             || report.batches == 0
@@ -156,12 +196,14 @@ impl Writer {
             return Ok(());
         }
         let sweep = || async {
-            match self.context.find_table(&self.name).await? {
-                Some(table) => {
-                    self.write(Write::Sweep { table: &table, forget_before: None }).await.map(drop)
-                }
-                None => Ok(()),
-            }
+            let Some(table) = &self.context.find_table(&self.name).await? else {
+                return Ok(());
+            };
+            let sweep = match races {
+                Races::All => Write::Sweep { table, forget_before: None },
+                Races::Own => Write::SweepOwnRaces { table },
+            };
+            self.write(sweep).await.map(drop)
         };
         self.counting_conflicts(sweep).await
     }
@@ -186,53 +228,32 @@ impl Writer {
     }
 
     /// One attempt, against the columns that the table has now. Returns what it cannot take.
-    async fn merge(&self, changes: &[&Change]) -> Result<Vec<Rejected>> {
-        let Prepared { table, shape } = self.try_prepare(changes).await?;
-        let wanted = changes
-            .iter()
-            .copied()
-            .filter(|change| shape.removal(change.op) != Some(OnDelete::Ignore))
-            .collect_vec();
-        // A snapshot leaves identical rows at their old positions, which a late change would beat.
-        let horizon = table
-            .format
-            .snapshot
-            .filter(|_| table.format.mode == Mode::Upsert)
-            .map(|stamp| stamp.start_of_second().to_string());
-        let due = wanted
-            .iter()
-            .copied()
-            .filter(|change| {
-                horizon.as_deref().is_none_or(|horizon| change.position.as_str() >= horizon)
-            })
-            .collect_vec();
-        let projected = schema::project(&table, &shape, &due)?;
-        let batch = &projected.batch;
-        let written = if batch.num_rows() > 0 {
-            self.write(Write::Merge { table: &table, batch }).await?
-        } else {
-            Written::default()
-        };
-
-        let mut report = self.tally();
-        let is_refused =
-            |at: &usize| projected.refused.binary_search_by_key(at, |(at, _)| *at).is_ok();
-        report.count((0..due.len()).filter(|at| !is_refused(at)).map(|at| due[at]));
-        report.ignored += (changes.len() - wanted.len()) as u64;
-        report.older_than_snapshot += (wanted.len() - due.len()) as u64;
-        report.batches += 1;
-        report.rows_written += written.rows;
-        if table.format.mode == Mode::Upsert {
-            report.items_removed +=
-                batch.column_by_name(GONE).map_or(0, |gone| gone.len() - gone.null_count()) as u64;
+    async fn merge(
+        &self,
+        changes: &[&Change],
+        early: Option<&EarlyDraft>,
+    ) -> Result<Vec<Rejected>> {
+        if let Some(EarlyDraft { columns, draft }) = early
+            && self.columns().await?.as_ref() == Some(columns)
+        {
+            self.has_seen_the_key.store(true, Relaxed);
+            return self.commit(draft).await;
         }
-        report.rescued.add(&projected.rescued);
-        report.dropped.add(&projected.dropped);
-        Ok(projected
-            .refused
-            .iter()
-            .map(|(at, reason)| dead_letters::reject(due[*at], reason.clone()))
-            .collect())
+        self.commit(&Draft::new(self.try_prepare(changes).await?, changes)?).await
+    }
+
+    async fn commit(&self, draft: &Draft) -> Result<Vec<Rejected>> {
+        if draft.batch().num_rows() > 0 {
+            let merge = Write::Merge { table: &draft.table, batch: draft.batch() };
+            let written = self.write(merge).await?;
+            self.tally().rows_written += written.rows;
+        }
+        draft.count_into(&mut self.tally());
+        Ok(draft.refused.clone())
+    }
+
+    async fn columns(&self) -> Result<Option<Vec<Column>>> {
+        self.context.engine.columns(&self.name).await.map_err(|error| error.at(&self.name))
     }
 
     /// Returns the file that it wrote, if any.
@@ -259,14 +280,9 @@ impl Writer {
     async fn try_prepare(&self, sample: &[&Change]) -> Result<Prepared> {
         // Create or adopt, extend what another writer created, and find nothing left to do.
         for _ in 0..3 {
-            let existing = self
-                .context
-                .engine
-                .columns(&self.name)
-                .await
-                .map_err(|error| error.at(&self.name))?;
+            let existing = self.columns().await?;
             let Plan { table, shape, step, key_disagreement } =
-                schema::plan(&self.name, &self.target, existing, sample.iter().copied())?;
+                schema::plan(&self.name, &self.target, existing.clone(), sample.iter().copied())?;
             match key_disagreement {
                 Some(error) if !self.has_seen_the_key.load(Relaxed) => return Err(error),
                 None if !sample.is_empty() => self.has_seen_the_key.store(true, Relaxed),
@@ -288,6 +304,7 @@ impl Writer {
                 Step::Extend { .. } => {
                     self.ensure_tombstones(&table).await?;
                     self.note_ready(&table, &shape);
+                    *self.ready_columns.lock().unwrap_or_else(PoisonError::into_inner) = existing;
                     return Ok(Prepared { table, shape });
                 }
             }

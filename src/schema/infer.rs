@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
+use super::by_name::ByName;
 use super::fit::Fitting;
 use super::{Column, ColumnType, Shape};
-use crate::change::{Change, Item, SetKind, Text, Value};
+use crate::change::{Change, Item, SetKind, Value};
 
 /// Athena's MERGE fails somewhere above 320 columns, ours included.
 pub const MAX_DATA_COLUMNS: usize = 300;
@@ -90,8 +91,8 @@ struct Observed {
 pub struct Inference<'a> {
     shape: &'a Shape,
     existing: &'a [Column],
-    /// An attribute's place in `observed`; `None` if its column exists.
-    places: HashMap<Text, Option<usize>>,
+    /// An attribute's place in `observed`; `None` if its column exists. For images, and for keys.
+    places: [ByName<Option<usize>>; 2],
     by_column: HashMap<String, usize>,
     observed: Vec<Observed>,
 }
@@ -101,24 +102,35 @@ impl<'a> Inference<'a> {
         Self {
             shape,
             existing,
-            places: HashMap::new(),
+            places: Default::default(),
             by_column: HashMap::new(),
             observed: Vec::new(),
         }
     }
 
     pub fn observe(&mut self, change: &Change) {
-        self.observe_item(&change.key, change.record.untyped, |_| Some(true));
+        self.observe_item(&change.key, change, true);
         if let Some(image) = self.shape.image(change) {
-            self.observe_item(image, change.record.untyped, |name| {
-                change.key.get(name).is_none().then_some(false)
-            });
+            self.observe_item(image, change, false);
         }
     }
 
-    /// `role` tells whether an attribute is part of the key, or is `None` to pass over it.
-    fn observe_item(&mut self, item: &Item, untyped: bool, role: impl Fn(&str) -> Option<bool>) {
-        for (name, value) in item.iter() {
+    fn observe_item(&mut self, item: &Item, change: &Change, is_key: bool) {
+        let untyped = change.record.untyped;
+        let places = self.places[usize::from(is_key)].of(item, |attribute| {
+            self.shape.locate(attribute, self.existing).is_none().then(|| {
+                let column = self.by_column.entry(self.shape.column_name(attribute));
+                *column.or_insert_with_key(|column| {
+                    let column = column.clone();
+                    self.observed.push(Observed { column, is_key: false, families: Vec::new() });
+                    self.observed.len() - 1
+                })
+            })
+        });
+        for (place, (name, value)) in places.iter().zip(item.iter()) {
+            let Some(place) = *place else {
+                continue;
+            };
             let family = match value {
                 Value::Null => continue,
                 Value::String(_) if untyped => Family::Untyped,
@@ -129,12 +141,10 @@ impl<'a> Inference<'a> {
                 Value::Set(kind, _) => Family::Set(*kind),
                 Value::List(_) | Value::Map(_) => Family::Document,
             };
-            let Some((place, is_key)) =
-                self.place(name).and_then(|place| Some((place, role(name)?)))
-            else {
-                continue;
-            };
             let observed = &mut self.observed[place];
+            if observed.is_key && !is_key && change.key.get(name).is_some() {
+                continue;
+            }
             observed.is_key |= is_key;
             let at = observed
                 .families
@@ -150,24 +160,6 @@ impl<'a> Inference<'a> {
             let fitting = Fitting { unit: None, one_spelling: is_key };
             samples.candidates.retain(|kind| fitting.fit(value, kind).is_some());
         }
-    }
-
-    fn place(&mut self, attribute: &Text) -> Option<usize> {
-        if let Some(place) = self.places.get(attribute) {
-            return *place;
-        }
-        let place = self.shape.locate(attribute, self.existing).is_none().then(|| {
-            *self.by_column.entry(self.shape.column_name(attribute)).or_insert_with_key(|column| {
-                self.observed.push(Observed {
-                    column: column.clone(),
-                    is_key: false,
-                    families: Vec::new(),
-                });
-                self.observed.len() - 1
-            })
-        });
-        self.places.insert(attribute.clone(), place);
-        place
     }
 
     /// The columns to add, keys first and then by name: every missing one that `columns` declares,

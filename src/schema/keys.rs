@@ -2,12 +2,12 @@
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_row::{RowConverter, Rows, SortField};
-use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
+use super::by_name::ByName;
 use super::fit::Fitting;
 use super::{Cell, Column, ColumnBuilder, Shape, Table, arrow_schema};
-use crate::change::{Item, Text};
+use crate::change::Item;
 use crate::error::Result;
 
 /// Collects keys into a batch of [`Table::key_columns`].
@@ -15,7 +15,7 @@ pub struct KeyBuilder<'a> {
     shape: &'a Shape,
     columns: Vec<Column>,
     builders: Vec<ColumnBuilder>,
-    places: HashMap<Text, Option<usize>>,
+    places: ByName<Option<usize>>,
     cells: Vec<Cell<'a>>,
 }
 
@@ -23,7 +23,7 @@ impl<'a> KeyBuilder<'a> {
     pub fn new(table: &Table, shape: &'a Shape) -> Self {
         let columns = table.key_columns().cloned().collect_vec();
         let builders = columns.iter().map(|column| ColumnBuilder::new(&column.kind)).collect();
-        Self { shape, columns, builders, places: HashMap::new(), cells: Vec::new() }
+        Self { shape, columns, builders, places: ByName::default(), cells: Vec::new() }
     }
 
     /// Adds a row, or nothing and says why. `untyped` is `Record::untyped`.
@@ -37,14 +37,8 @@ impl<'a> KeyBuilder<'a> {
         };
         self.cells.clear();
         self.cells.resize(self.columns.len(), Cell::Null);
-        for (name, value) in key.iter() {
-            let place = match self.places.get(name) {
-                Some(place) => *place,
-                None => *self
-                    .places
-                    .entry(name.clone())
-                    .or_insert(self.shape.locate(name, &self.columns)),
-            };
+        let places = self.places.of(key, |name| self.shape.locate(name, &self.columns));
+        for (place, (name, value)) in places.iter().zip(key.iter()) {
             let place = place
                 .filter(|place| self.cells[*place] == Cell::Null)
                 .ok_or_else(|| mismatch(&self.columns))?;

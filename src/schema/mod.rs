@@ -1,5 +1,6 @@
 //! Names, types, inference, and the projection of changes into Arrow. No I/O.
 
+mod by_name;
 mod cell;
 mod fit;
 mod infer;
@@ -7,6 +8,7 @@ mod keys;
 mod names;
 mod plan;
 mod project;
+mod row_writer;
 mod shape;
 pub mod table;
 mod types;

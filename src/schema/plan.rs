@@ -130,9 +130,7 @@ fn plan_for<'a>(
         // A record with another key is set aside, and must leave no column behind.
         let mut last_key = None;
         for change in sample {
-            let names = || change.key.iter().map(|(name, _)| name);
-            if last_key
-                .is_some_and(|last: &Change| last.key.iter().map(|(name, _)| name).eq(names()))
+            if last_key.is_some_and(|last: &Change| last.key.names() == change.key.names())
                 || key_of(change) == table.format.key
             {
                 last_key = Some(change);

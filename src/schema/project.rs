@@ -3,18 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take;
-use foldhash::{HashMap, HashMapExt};
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
 
-use super::fit::Fitting;
 use super::keys::{KeyBuilder, comparable_rows};
-use super::table::{DELETED, GONE, OPENS, POSITION, RESCUED, RESCUED_HASH};
-use super::{Cell, Column, ColumnBuilder, Shape, Table, arrow_schema};
-use crate::change::versions::Closure;
-use crate::change::{Change, Item, Op, Text, Time, Value, short_hash};
-use crate::config::{Mode, OnDelete, SchemaPolicy};
+use super::row_writer::RowWriter;
+use super::{Shape, Table, arrow_schema};
+use crate::change::{Change, Text};
+use crate::config::Mode;
 use crate::error::{Error, Result};
 
 pub struct Projected {
@@ -52,7 +49,7 @@ pub fn project(table: &Table, shape: &Shape, changes: &[&Change]) -> Result<Proj
         rows.append(changes[*index])?;
         written_at[place] = row;
     }
-    let (rescued, dropped) = (rows.counts(|slot| slot.rescued), rows.counts(|slot| slot.dropped));
+    let (rescued, dropped) = (rows.rescued(), rows.dropped());
     let mut arrays = rows.finish()?;
     let (order, written_at) = (UInt32Array::from(order), UInt32Array::from(written_at));
     for values in arrays.values_mut() {
@@ -103,208 +100,41 @@ fn surviving<'a>(
     Ok(order.into_iter().rev().map(|(_, row)| row).collect())
 }
 
-/// Which of the attributes that meet in one column gets it. Among equals, the lowest by bytes does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
-    Renamed,
-    ExactName,
-    MappedName,
-}
+#[cfg(test)]
+mod tests {
+    use super::super::table::RECALLED;
+    use super::super::{Plan, plan, value_at};
+    use super::*;
+    use crate::change::{Item, Op, Position, Record, Time, Value};
+    use crate::config::Target;
 
-/// What becomes of one attribute, and how often.
-struct Slot {
-    name: Text,
-    /// Among the value columns. `None` also for one that meets a key column, which the key wins.
-    column: Option<(usize, Claim)>,
-    drops: bool,
-    tracked: bool,
-    rescued: u64,
-    dropped: u64,
-}
-
-struct ValueColumn {
-    name: String,
-    fitting: Fitting,
-    builder: ColumnBuilder,
-}
-
-/// Builds every column of the batch but the key.
-struct RowWriter<'a> {
-    table: &'a Table,
-    shape: &'a Shape,
-    columns: Vec<Column>,
-    values: Vec<ValueColumn>,
-    own: Vec<(String, ColumnBuilder)>,
-    slots: Vec<Slot>,
-    slot_by_name: HashMap<&'a str, usize>,
-    /// For the row at hand, the slot and value that hold each value column.
-    holders: Vec<Option<(usize, Claim, &'a Value)>>,
-    now: Time,
-}
-
-impl<'a> RowWriter<'a> {
-    fn new(table: &'a Table, shape: &'a Shape) -> Self {
-        let columns = table
-            .data_columns()
-            .filter(|column| !table.is_key(&column.name))
-            .cloned()
-            .collect_vec();
-        let value_column = |column: &Column| ValueColumn {
-            name: column.name.clone(),
-            fitting: Fitting { unit: shape.unit(&column.name), one_spelling: false },
-            builder: ColumnBuilder::new(&column.kind),
+    #[test]
+    fn a_mirrors_removal_holds_its_old_image_and_counts_none_of_it_as_rescued() {
+        let change = |id: i64, op: Op, image: Option<Item>| Change {
+            op,
+            key: [("id", id.into())].into_iter().collect(),
+            position: Position::sequenced(Time::EPOCH, "1").unwrap(),
+            new: image.clone().filter(|_| !op.removes()),
+            old: image.filter(|_| op.removes()),
+            record: Record::default(),
         };
-        let own = table.batch_columns().into_iter().skip(table.data_columns().count());
-        Self {
-            values: columns.iter().map(value_column).collect(),
-            own: own.map(|column| (column.name, ColumnBuilder::new(&column.kind))).collect(),
-            holders: vec![None; columns.len()],
-            slots: Vec::new(),
-            slot_by_name: HashMap::new(),
-            now: Time::now(),
-            table,
-            shape,
-            columns,
-        }
+        let changes = [
+            change(1, Op::Insert, Some([("a", "new".into())].into_iter().collect())),
+            change(
+                2,
+                Op::Remove,
+                Some([("a", "old".into()), ("b", 1.into())].into_iter().collect()),
+            ),
+            change(3, Op::Remove, None),
+        ];
+        let name = "a.t".parse().unwrap();
+        let Plan { table, shape, .. } =
+            plan(&name, &Target::default(), None, changes.iter()).unwrap();
+        let Projected { batch, rescued, .. } =
+            project(&table, &shape, &changes.each_ref()).unwrap();
+        let column = |name| [0, 1, 2].map(|row| value_at(&batch[name], row));
+        assert_eq!(column("a"), ["new".into(), "old".into(), Value::Null]);
+        assert_eq!(column(RECALLED), [Value::Null, Value::Bool(true), Value::Null]);
+        assert!(table.column("b").is_none() && rescued.is_empty());
     }
-
-    fn slot(&mut self, name: &'a Text) -> usize {
-        *self.slot_by_name.entry(name).or_insert_with(|| {
-            let column_name = self.shape.column_name(name);
-            let claim = match self.shape.renamed(name) {
-                Some(_) => Claim::Renamed,
-                None if *name == column_name => Claim::ExactName,
-                None => Claim::MappedName,
-            };
-            let column = self.shape.locate(name, &self.columns);
-            let drops = self.shape.policy == SchemaPolicy::Fixed
-                && self.shape.locate(name, &self.table.columns).is_none();
-            let tracked = !drops
-                && self
-                    .table
-                    .tracking
-                    .includes(column.map_or(&column_name, |at| &self.columns[at].name));
-            self.slots.push(Slot {
-                name: name.clone(),
-                column: column.map(|at| (at, claim)),
-                drops,
-                tracked,
-                rescued: 0,
-                dropped: 0,
-            });
-            self.slots.len() - 1
-        })
-    }
-
-    fn append(&mut self, change: &'a Change) -> Result<()> {
-        let rescued = self.append_values(change)?;
-        let as_item = |values: &mut dyn Iterator<Item = &(usize, &Value)>| {
-            rescued.first()?;
-            let item: Item = values
-                .map(|(slot, value)| (self.slots[*slot].name.clone(), (*value).clone()))
-                .collect();
-            (!item.is_empty()).then(|| item.to_dynamodb_json())
-        };
-        let all_rescued = as_item(&mut rescued.iter());
-        let tracked_rescued =
-            as_item(&mut rescued.iter().filter(|(slot, _)| self.slots[*slot].tracked));
-        let removal = self.shape.removal(change.op);
-        let is_flagged = removal == Some(OnDelete::Flag);
-        let closure = if change.op == Op::Expire { Closure::Expiry } else { Closure::Delete };
-        let is_gone = removal.is_some() && !is_flagged;
-        let opens = if self.table.history.is_some() { self.opens(change) } else { None };
-        for (name, builder) in &mut self.own {
-            builder.append(&match name.as_str() {
-                POSITION => Cell::text(Some(change.position.as_str())),
-                GONE => Cell::text(is_gone.then(|| closure.as_str())),
-                _ if is_gone => Cell::Null,
-                OPENS => opens.map_or(Cell::Null, Cell::Boolean),
-                RESCUED => Cell::text(all_rescued.as_deref()),
-                RESCUED_HASH => {
-                    Cell::text(tracked_rescued.as_ref().map(|json| short_hash(json.as_bytes(), 16)))
-                }
-                DELETED => Cell::Boolean(is_flagged),
-                _load_time => Cell::time(Some(self.now)),
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Fills the value columns, and returns the slots and values that they could not take.
-    fn append_values(&mut self, change: &'a Change) -> Result<Vec<(usize, &'a Value)>> {
-        let mut rescued = Vec::new();
-        for (name, value) in self.shape.image(change).into_iter().flat_map(present) {
-            let slot = self.slot(name);
-            match self.slots[slot].column {
-                Some((at, claim)) => match self.holders[at] {
-                    Some((_, held_by, _)) if held_by <= claim => rescued.push((slot, value)),
-                    _ => rescued.extend(
-                        self.holders[at]
-                            .replace((slot, claim, value))
-                            .map(|(slot, _, value)| (slot, value)),
-                    ),
-                },
-                None if change.key.get(name) == Some(value) => {}
-                None if self.slots[slot].drops => self.slots[slot].dropped += 1,
-                None => rescued.push((slot, value)),
-            }
-        }
-        for ((holder, column), values) in
-            self.holders.iter_mut().zip(&self.columns).zip(&mut self.values)
-        {
-            let cell = holder.take().and_then(|(slot, _, value)| {
-                let cell = values.fitting.fit(value, &column.kind);
-                rescued.extend(cell.is_none().then_some((slot, value)));
-                cell
-            });
-            values.builder.append(&cell.unwrap_or(Cell::Null))?;
-        }
-        for (slot, _) in &rescued {
-            self.slots[*slot].rescued += 1;
-        }
-        Ok(rescued)
-    }
-
-    /// Whether the record itself proves that a tracked attribute changed, or that none did.
-    fn opens(&mut self, change: &'a Change) -> Option<bool> {
-        // Its old image is the one written before it, not the one dated before it.
-        if change.position.is_backdated() {
-            return None;
-        }
-        if change.op == Op::Insert {
-            return Some(true);
-        }
-        let (old, new) = (present(change.old.as_ref()?), present(change.new.as_ref()?));
-        let mut differing = (old.merge_join_by(new, |old, new| old.0.cmp(new.0)))
-            .filter(|pair| !matches!(pair, EitherOrBoth::Both(old, new) if old.1 == new.1))
-            .map(|pair| pair.into_left().0)
-            .filter(|name| change.key.get(name).is_none())
-            .peekable();
-        // A put that changes nothing is remembered like an unsure one, so that replaying it
-        // after a late change has split its version cannot move that version's position.
-        differing.peek()?;
-        Some(differing.any(|name| {
-            let slot = self.slot(name);
-            self.slots[slot].tracked
-        }))
-    }
-
-    fn counts(&self, count: impl Fn(&Slot) -> u64) -> BTreeMap<Text, u64> {
-        self.slots
-            .iter()
-            .filter(|slot| count(slot) > 0)
-            .map(|slot| (slot.name.clone(), count(slot)))
-            .collect()
-    }
-
-    fn finish(self) -> Result<HashMap<String, ArrayRef>> {
-        let builders =
-            self.values.into_iter().map(|column| (column.name, column.builder)).chain(self.own);
-        builders.map(|(name, builder)| Ok((name, builder.finish()?))).collect()
-    }
-}
-
-/// A NULL attribute and an absent one are the same to a table.
-fn present(item: &Item) -> impl Iterator<Item = (&Text, &Value)> {
-    item.iter().filter(|(_, value)| !value.is_null())
 }

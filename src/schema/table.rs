@@ -30,6 +30,8 @@ pub const REPEATS: &str = "_cdc_repeats";
 pub const REPEATS_SEPARATOR: &str = ";";
 /// Batches: NULL for a put, else the `versions::Closure` of a removal.
 pub const GONE: &str = "_cdc_gone";
+/// Mirrors' batches: true for a removal that holds the item's last image, else NULL.
+pub const RECALLED: &str = "_cdc_recalled";
 /// Tombstones: when the row was written, which decides when it is forgotten.
 pub const WRITTEN_AT: &str = "_cdc_written_at";
 
@@ -263,12 +265,13 @@ impl Table {
         self.data_columns().filter(|column| !self.is_key(&column.name)).chain(self.column(RESCUED))
     }
 
-    /// The columns of a batch for this table: the image, then [`POSITION`], [`GONE`] and [`OPENS`].
+    /// The columns of a batch for this table: the image, [`POSITION`], [`GONE`], and a history's
+    /// [`OPENS`] or a mirror's [`RECALLED`].
     pub fn batch_columns(&self) -> Vec<Column> {
         let control = [
             (POSITION, ColumnType::String),
             (GONE, ColumnType::String),
-            (OPENS, ColumnType::Boolean),
+            (if self.history.is_some() { OPENS } else { RECALLED }, ColumnType::Boolean),
         ];
         self.image_columns()
             .cloned()

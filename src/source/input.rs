@@ -21,6 +21,16 @@ pub enum Input {
     At(Location),
 }
 
+impl Input {
+    /// The file's or folder's name, without its extensions.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::At(location) => location.name().split('.').next().unwrap_or_default(),
+            Self::Stdin => "",
+        }
+    }
+}
+
 impl FromStr for Input {
     type Err = String;
 

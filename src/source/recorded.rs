@@ -112,12 +112,12 @@ impl Recorded {
         let open = |file: &InputFile| -> Result<_> {
             Ok(RecordReader::new(file.input.to_string().into(), self.opener.text(file)?))
         };
-        match file {
-            File::Loose(file) => open(file),
-            File::Exported { data, table, has_old_images } => {
-                Ok(open(&data.file)?.of_export(table.clone(), *has_old_images))
+        Ok(match file {
+            File::Loose(file) => open(file)?.side_by_side(file.size),
+            File::Exported { data: DataFile { file, .. }, table, has_old_images } => {
+                open(file)?.of_export(table.clone(), *has_old_images).side_by_side(file.size)
             }
-        }
+        })
     }
 
     fn nothing_found(&self) -> Error {

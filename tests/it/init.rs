@@ -57,6 +57,18 @@ fn plain_rows_need_their_key_named() {
     );
 }
 
+#[test]
+fn a_hidden_column_of_a_parquet_file_does_not_get_its_type() {
+    let lake = Lake::new(Backend::Local);
+    lake.replay(&[insert(1, json!({ "id": 1, "phone": 5_550_100, "pin": 1_234 }))], &[]).ok();
+    let files = format!("{}/{}.db/t/data", lake.warehouse(), lake.id);
+    lake.configure(
+        "[[target]]\ntable = '{db}.again'\nkey = ['id']\nhash = ['phone']\nexclude = ['pin', '_cdc_position', '_cdc_rescued']",
+    );
+    let found = lake.run(&["init", &files, "--create", "--json"]).ok().json();
+    assert_eq!(found["tables"][0]["columns"], json!({ "id": "bigint", "phone": "string" }));
+}
+
 mod stack {
     use super::*;
     use crate::support::stack::aws;

@@ -186,3 +186,25 @@ fn without_flags_the_table_is_named_after_its_source_and_the_report_says_why_it_
         .exits(3)
         .says("default.second (upsert)");
 }
+
+#[test]
+fn a_batch_that_was_drafted_before_a_new_column_is_drafted_again() {
+    let lake = Lake::new(Backend::Local);
+    lake.replay(&[insert(0, json!({ "id": 0 }))], &[]).ok();
+    let item = |id| if id == 4 { json!({ "id": id, "late": "x" }) } else { json!({ "id": id }) };
+    let records: Vec<_> = (1..=6).map(|id| insert(id, item(id))).collect();
+    let report = lake.replay(&records, &["--batch-size", "1"]).ok().table();
+    assert_eq!((&report["inserts"], &report["conflicts"]), (&json!(6), &json!(0)));
+    assert_eq!(lake.lines("id late", &[])[3..], ["3|NULL", "4|x", "5|NULL", "6|NULL"]);
+}
+
+#[test]
+fn a_load_time_is_never_before_the_previous_batchs_commit() {
+    let lake = Lake::new(Backend::Local);
+    lake.configure("[[target]]\nmode = 'scd2'\nhistory = { load_time = 'loaded' }");
+    let records: Vec<_> = (1..=5).map(|id| insert(id, json!({ "id": id }))).collect();
+    lake.replay(&records, &["--batch-size", "1"]).ok();
+    for (earlier_batches, loaded) in lake.lines("loaded", &[]).iter().enumerate().skip(1) {
+        assert_eq!(lake.rows(&["--snapshot", loaded]).len().min(earlier_batches), earlier_batches);
+    }
+}

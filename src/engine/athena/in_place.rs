@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::read::pages;
 use super::results::{self, field};
 use super::sql::in_place::{self as sql, Differences, Source};
-use super::sql::merge::clauses_per_statement;
+use super::sql::merge::{Role, Statement, clauses_per_statement};
+use super::sql::mirror::{Removals, Size};
 use super::sql::{history, mirror};
 use super::{Athena, is_current};
 use crate::change::verdict::{Finding, Tally, Verdict};
@@ -121,10 +122,10 @@ impl InPlace for Athena {
         compared: &Compared,
     ) -> Result<Written> {
         let mut written = Written::default();
-        for (sql, changes_the_table) in statements(copy, checked, compared)? {
+        for Statement { sql, role } in statements(copy, checked, compared)? {
             let finished = self.client.run(&copy.table.name, &sql).await?;
             written.bytes_scanned += finished.bytes_scanned;
-            if changes_the_table {
+            if role == Role::Changes {
                 written.rows += self.client.update_count(&finished.id).await?;
             }
         }
@@ -137,16 +138,11 @@ impl InPlace for Athena {
         checked: &Checked,
         compared: &Compared,
     ) -> Result<Vec<String>> {
-        Ok(statements(copy, checked, compared)?.into_iter().map(|(sql, _)| sql).collect())
+        Ok(statements(copy, checked, compared)?.into_iter().map(|it| it.sql).collect())
     }
 }
 
-/// Each with whether it changes the table, not its tombstones.
-fn statements(
-    copy: &TableCopy,
-    checked: &Checked,
-    compared: &Compared,
-) -> Result<Vec<(String, bool)>> {
+fn statements(copy: &TableCopy, checked: &Checked, compared: &Compared) -> Result<Vec<Statement>> {
     let (table, source, earliest) = (&copy.table, Source::new(copy)?, copy.position.time());
     let mut statements = Vec::new();
     for (clears, _) in [(true, compared.clearings), (false, compared.writes)]
@@ -156,15 +152,13 @@ fn statements(
         let changes = Differences { source: &source, fingerprint: &checked.fingerprint, clears };
         if let Some(conventions) = &table.history {
             let merge = history::merge(table, conventions, &changes, earliest);
-            let merges = merge.statements(clauses_per_statement(table));
-            statements.extend(merges.into_iter().map(|sql| (sql, true)));
+            statements.extend(merge.statements(clauses_per_statement(table)));
             continue;
         }
         let removes = clears || (copy.removal == OnDelete::Apply && compared.tally.deleted > 0);
-        statements.extend(removes.then(|| (mirror::bury(table, &changes, earliest), false)));
+        let removals = if removes { Removals::Keys } else { Removals::None };
         // The comparison reads every column anyway, so one commit costs no more than two.
-        let merges = mirror::apply(table, &changes, earliest, removes, mirror::Size::Small);
-        statements.extend(merges.into_iter().map(|sql| (sql, true)));
+        statements.extend(mirror::apply(table, &changes, earliest, removals, Size::Small));
     }
     Ok(statements)
 }

@@ -5,50 +5,46 @@ use arrow_array::{Array, RecordBatch};
 use uuid::Uuid;
 
 use super::client::Outcome;
-use super::sql::merge::clauses_per_statement;
+use super::sql::merge::{Role, Statement, clauses_per_statement};
+use super::sql::mirror::Removals;
 use super::sql::stage::{Stage, Staged};
 use super::sql::{history, mirror};
 use super::{Athena, metadata, split};
 use crate::change::{Position, Time};
 use crate::engine::{Written, glue};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::schema::Table;
-use crate::schema::table::{GONE, POSITION};
+use crate::schema::table::{GONE, POSITION, RECALLED};
 
-/// The statements for one staged batch, in order.
-struct Plan {
-    tombstones: Option<String>,
-    table: Vec<String>,
+/// The time of a batch's oldest change.
+fn earliest(batch: &RecordBatch) -> Time {
+    let positions = batch.column_by_name(POSITION).and_then(|it| it.as_string_opt::<i32>());
+    positions.and_then(|it| Position::time_of(it.iter().flatten().min()?)).unwrap_or(Time::MIN)
+}
+
+fn removals(batch: &RecordBatch) -> Removals {
+    let count = |name| batch.column_by_name(name).map_or(0, |it| it.len() - it.null_count());
+    match count(GONE) {
+        0 => Removals::None,
+        all if all == count(RECALLED) => Removals::LastImages,
+        _ => Removals::Keys,
+    }
 }
 
 impl Athena {
-    fn plan(&self, table: &Table, staged: &Staged, batch: &RecordBatch) -> Result<Plan> {
-        let text = |name| {
-            let values =
-                batch.column_by_name(name).and_then(|values| values.as_string_opt::<i32>());
-            values.ok_or_else(|| Error::failed(format!("the batch has no {name}")))
+    fn plan(&self, table: &Table, staged: &Staged, batch: &RecordBatch) -> Vec<Statement> {
+        let Some(conventions) = &table.history else {
+            let size = self.sizes.of(&table.name);
+            return mirror::apply(table, staged, earliest(batch), removals(batch), size);
         };
-        let earliest = text(POSITION)?.iter().flatten().min().and_then(Position::time_of);
-        let earliest = earliest.unwrap_or(Time::MIN);
-        if let Some(conventions) = &table.history {
-            let merge = history::merge(table, conventions, staged, earliest);
-            return Ok(Plan {
-                tombstones: None,
-                table: merge.statements(clauses_per_statement(table)),
-            });
-        }
-        let has_removals = text(GONE)?.null_count() < batch.num_rows();
-        Ok(Plan {
-            tombstones: has_removals.then(|| mirror::bury(table, staged, earliest)),
-            table: mirror::apply(table, staged, earliest, has_removals, self.sizes.of(&table.name)),
-        })
+        history::merge(table, conventions, staged, earliest(batch))
+            .statements(clauses_per_statement(table))
     }
 
-    pub(super) fn explain_merge(&self, table: &Table, batch: &RecordBatch) -> Result<Vec<String>> {
+    pub(super) fn explain_merge(&self, table: &Table, batch: &RecordBatch) -> Vec<String> {
         let stage = Stage::for_changes(&self.warehouse, table);
         let staged = Staged { stage, id: Uuid::nil(), rows: batch.num_rows() };
-        let plan = self.plan(table, &staged, batch)?;
-        Ok(plan.tombstones.into_iter().chain(plan.table).collect())
+        self.plan(table, &staged, batch).into_iter().map(|statement| statement.sql).collect()
     }
 
     pub(super) async fn merge(&self, table: &Table, batch: &RecordBatch) -> Result<Written> {
@@ -85,15 +81,19 @@ impl Athena {
         written: &mut Written,
     ) -> Result<Outcome<()>> {
         let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
-        let plan = self.plan(table, &staged, part)?;
-        let tombstones = plan.tombstones.iter().map(|sql| (sql, false));
+        self.own_writes.begin_merge(&table.name, earliest(part));
         let mut outcome = Ok(());
-        for (sql, counts) in tombstones.chain(plan.table.iter().map(|sql| (sql, true))) {
-            match self.client.attempt(&table.name, sql, Vec::new()).await? {
+        for Statement { sql, role } in self.plan(table, &staged, part) {
+            match self.client.attempt(&table.name, &sql, Vec::new()).await? {
                 Ok(finished) => {
                     written.bytes_scanned += finished.bytes_scanned;
-                    if counts {
-                        written.rows += self.client.update_count(&finished.id).await?;
+                    if role == Role::Tombstones {
+                        continue;
+                    }
+                    let rows = self.client.update_count(&finished.id).await?;
+                    written.rows += if role == Role::Changes { rows } else { 0 };
+                    if rows > 0 {
+                        self.own_writes.add_commit(&table.name);
                     }
                 }
                 Err(failure) => {

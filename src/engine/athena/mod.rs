@@ -5,6 +5,7 @@ mod failure;
 mod in_place;
 mod merge;
 mod metadata;
+mod own_writes;
 mod read;
 mod results;
 mod split;
@@ -21,6 +22,8 @@ use aws_sdk_glue::types::Column as GlueColumn;
 
 use self::client::Client;
 use self::metadata::Sizes;
+use self::own_writes::OwnWrites;
+use self::sql::mirror::Size;
 use self::sql::stage::Stage;
 use self::sql::{adopt, ddl, mirror};
 use self::staging::Staging;
@@ -38,6 +41,7 @@ pub struct Athena {
     client: Arc<Client>,
     staging: Staging,
     sizes: Sizes,
+    own_writes: OwnWrites,
 }
 
 impl Athena {
@@ -45,15 +49,29 @@ impl Athena {
         let warehouse = settings.warehouse.clone();
         let client = Client::new(store.aws.clone(), &settings.workgroup, warehouse.query_results());
         let staging = Staging::new(store.clone(), warehouse.clone());
-        Self { store, warehouse, client: client.into(), staging, sizes: Sizes::default() }
+        Self {
+            store,
+            warehouse,
+            client: client.into(),
+            staging,
+            sizes: Sizes::default(),
+            own_writes: OwnWrites::default(),
+        }
     }
 
     /// Runs the statements that `explain` gives.
     async fn run(&self, write: Write<'_>) -> Result<Written> {
-        let changes_rows = matches!(write, Write::AdoptVersions { .. } | Write::Sweep { .. });
+        self.run_as(write, self.explain(write)?).await
+    }
+
+    async fn run_as(&self, write: Write<'_>, statements: Vec<String>) -> Result<Written> {
+        let changes_rows = matches!(
+            write,
+            Write::AdoptVersions { .. } | Write::Sweep { .. } | Write::SweepOwnRaces { .. }
+        );
         let mut written = Written::default();
-        for (at, sql) in self.explain(write)?.iter().enumerate() {
-            match self.client.attempt(subject(write), sql, Vec::new()).await? {
+        for (at, sql) in statements.iter().enumerate() {
+            match self.client.attempt(write.subject(), sql, Vec::new()).await? {
                 Ok(finished) => {
                     written.bytes_scanned += finished.bytes_scanned;
                     // A sweep's second statement is about the tombstones.
@@ -105,6 +123,17 @@ impl Athena {
         result
     }
 
+    /// A large mirror is read whole only if another writer has committed to it.
+    async fn sweep_own_races(&self, table: &Table, write: Write<'_>) -> Result<Written> {
+        let name = &table.name;
+        if self.sizes.of(name) == Size::Small {
+            return self.run(write).await;
+        }
+        let entry = glue::iceberg_table(&self.store.aws, name).await?;
+        let since = entry.and_then(|entry| self.own_writes.alone_since(name, &entry));
+        self.run_as(write, vec![mirror::sweep(table, since)]).await
+    }
+
     async fn vacuum(&self, name: &TableName, retention: Duration) -> Result<Written> {
         // First, because at Glue's quota the statements below could not commit.
         glue::delete_old_versions(&self.store.aws, name).await?;
@@ -128,6 +157,7 @@ impl Engine for Athena {
         let columns = current_columns(listed.unwrap_or_default())?;
         // Here, so that `explain` knows which statements a merge would run.
         if matches!(Format::recorded_in(&columns), Ok(Some(Format { mode: Mode::Upsert, .. }))) {
+            self.own_writes.see(name, &table);
             self.sizes.refresh(&self.store, name, &table).await;
         }
         Ok(Some(columns))
@@ -142,6 +172,7 @@ impl Engine for Athena {
             Write::Merge { table, batch } => self.merge(table, batch).await,
             Write::Create { name, .. } => self.create(name, write).await,
             Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
+            Write::SweepOwnRaces { table } => self.sweep_own_races(table, write).await,
             Write::Comment { .. }
             | Write::AdoptVersions { .. }
             | Write::Sweep { .. }
@@ -167,11 +198,14 @@ impl Engine for Athena {
             Write::AdoptVersions { table } => {
                 table.history.iter().map(|history| adopt::versions(table, history)).collect()
             }
-            Write::Merge { table, batch } => self.explain_merge(table, batch)?,
+            Write::Merge { table, batch } => self.explain_merge(table, batch),
             Write::Sweep { table, .. } if table.history.is_some() => Vec::new(),
             Write::Sweep { table, forget_before } => {
                 let forget = forget_before.map(|time| mirror::forget(table, time));
-                std::iter::once(mirror::sweep(table)).chain(forget).collect()
+                std::iter::once(mirror::sweep(table, None)).chain(forget).collect()
+            }
+            Write::SweepOwnRaces { table } => {
+                self.explain(Write::Sweep { table, forget_before: None })?
             }
             Write::Compact { name } => vec![ddl::optimize(name)],
             Write::Vacuum { name, retention } => {
@@ -199,20 +233,6 @@ impl Engine for Athena {
 
     async fn stop(&self) {
         self.client.stop().await;
-    }
-}
-
-fn subject(write: Write<'_>) -> &TableName {
-    match write {
-        Write::AdoptVersions { table }
-        | Write::Merge { table, .. }
-        | Write::Sweep { table, .. } => &table.name,
-        Write::Create { name, .. }
-        | Write::AddColumns { name, .. }
-        | Write::Comment { name, .. }
-        | Write::Compact { name }
-        | Write::Vacuum { name, .. }
-        | Write::Drop { name } => name,
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray,
-    new_null_array,
+    Array, ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, new_null_array,
 };
 use arrow_select::interleave::interleave;
 use itertools::Itertools;
@@ -201,6 +201,9 @@ impl Derivation<'_> {
                     &mut all()
                         .map(|it| self.conventions.to_value(it.end.and_then(Position::time_of))),
                 ),
+                _ if sources.iter().all(|rows| rows.column(at).null_count() == rows.num_rows()) => {
+                    new_null_array(field.data_type(), versions.len())
+                }
                 name => {
                     let null = new_null_array(field.data_type(), 1);
                     let values = sources.iter().map(|rows| rows.column(at)).chain([&null]);
@@ -216,8 +219,11 @@ impl Derivation<'_> {
     }
 }
 
-fn text_array<T: AsRef<str>>(texts: impl Iterator<Item = Option<T>>) -> ArrayRef {
-    Arc::new(texts.collect::<StringArray>())
+fn text_array<T: AsRef<str>>(texts: impl Iterator<Item = Option<T>> + Clone) -> ArrayRef {
+    let bytes = texts.clone().flatten().map(|text| text.as_ref().len()).sum();
+    let mut array = StringBuilder::with_capacity(texts.size_hint().0, bytes);
+    array.extend(texts);
+    Arc::new(array.finish())
 }
 
 fn read_versions<'a>(

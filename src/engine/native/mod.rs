@@ -43,6 +43,7 @@ use self::catalog::{Catalog, Pointer};
 use self::files::Files;
 use self::stored::Stored;
 use super::{Engine, Footprint, Inspection, Rows, Selection, Write, Written};
+use crate::change::Time;
 use crate::config::{Settings, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::{Column, Table};
@@ -108,11 +109,10 @@ impl Native {
                 }
             }
             Write::Sweep { table, forget_before } => {
-                if let Some(tombstones) = self.find(&table.name.tombstones()).await? {
-                    let swept = sweep::sweep(stored, &tombstones, table, forget_before).await;
-                    written.rows =
-                        self.unless_overtaken(&tombstones.name, &tombstones.pointer, swept).await?;
-                }
+                written.rows = self.sweep(stored, table, forget_before).await?
+            }
+            Write::SweepOwnRaces { table } => {
+                written.rows = self.sweep(stored, table, None).await?
             }
             Write::Compact { .. } => written.more_runs_needed = compact::compact(stored).await?,
             Write::Vacuum { retention, .. } => self.vacuum(stored, retention).await?,
@@ -121,23 +121,22 @@ impl Native {
         Ok(written)
     }
 
+    async fn sweep(
+        &self,
+        stored: &Stored,
+        table: &Table,
+        forget_before: Option<Time>,
+    ) -> Result<u64> {
+        let Some(tombstones) = self.find(&table.name.tombstones()).await? else {
+            return Ok(0);
+        };
+        let swept = sweep::sweep(stored, &tombstones, table, forget_before).await;
+        self.unless_overtaken(&tombstones.name, &tombstones.pointer, swept).await
+    }
+
     /// `None` for a companion table that nothing has needed yet.
     async fn load_unless_companion(&self, name: &TableName) -> Result<Option<Stored>> {
         if name.is_companion() { self.find(name).await } else { self.load(name).await.map(Some) }
-    }
-}
-
-fn target<'a>(write: &Write<'a>) -> &'a TableName {
-    match *write {
-        Write::Create { name, .. }
-        | Write::AddColumns { name, .. }
-        | Write::Comment { name, .. }
-        | Write::Compact { name }
-        | Write::Vacuum { name, .. }
-        | Write::Drop { name } => name,
-        Write::AdoptVersions { table }
-        | Write::Merge { table, .. }
-        | Write::Sweep { table, .. } => &table.name,
     }
 }
 
@@ -152,7 +151,7 @@ impl Engine for Native {
     }
 
     async fn write(&self, write: Write<'_>) -> Result<Written> {
-        let name = target(&write);
+        let name = write.subject();
         let _lock = self.catalog.lock(name).await?;
         match write {
             Write::Create { columns, partition_by, .. } => {
@@ -170,7 +169,7 @@ impl Engine for Native {
     }
 
     fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
-        let name = target(&write);
+        let name = write.subject();
         let listed = |columns: &[Column]| {
             columns.iter().map(|column| format!("{} {}", column.name, column.kind)).join(", ")
         };
@@ -198,7 +197,7 @@ impl Engine for Native {
                 1 => format!("merge 1 change into {name}"),
                 count => format!("merge {count} changes into {name}"),
             },
-            Write::Sweep { .. } => {
+            Write::Sweep { .. } | Write::SweepOwnRaces { .. } => {
                 format!("delete the rows of {name} that are older than their tombstone")
             }
             Write::Compact { .. } => {

@@ -10,10 +10,10 @@ use serde::Deserialize;
 
 use super::catalog::{Catalog, Pointer};
 use super::conform::Aliases;
-use super::files::{Files, compute, file_name};
+use super::files::{Files, compute};
 use super::{Native, types};
 use crate::config::TableName;
-use crate::engine::Snapshot;
+use crate::engine::{Snapshot, version_in};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 
@@ -98,11 +98,6 @@ impl Native {
     }
 }
 
-/// The number that starts the name of a metadata file, and of every file of ours.
-pub fn version_in(file_name: &str) -> Option<u64> {
-    file_name.split_once('-')?.0.parse().ok()
-}
-
 impl Stored {
     pub fn metadata(&self) -> &TableMetadata {
         &self.document.metadata
@@ -110,7 +105,7 @@ impl Stored {
 
     /// Counts the table's commits.
     pub fn version(&self) -> u64 {
-        version_in(file_name(&self.pointer.metadata_uri)).unwrap_or_default()
+        version_in(&self.pointer.metadata_uri).unwrap_or_default()
     }
 
     pub fn fields(&self) -> &[NestedFieldRef] {

@@ -8,10 +8,11 @@ use itertools::Itertools;
 
 use super::commit::{Commit, Expiry, OUR_MARK, publish, tag};
 use super::files::{file_name, location, together};
-use super::stored::{Stored, version_in};
+use super::stored::Stored;
 use super::{Native, manifests};
 use crate::change::Time;
 use crate::config::TableName;
+use crate::engine::version_in;
 use crate::error::{Error, Result};
 use crate::store::{Object, local};
 

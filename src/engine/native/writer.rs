@@ -179,6 +179,9 @@ impl FileWriter {
     }
 
     pub fn add_row_group(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+        // Growing by doubling would copy the file twice over.
+        let bytes: usize = batches.iter().map(RecordBatch::get_array_memory_size).sum();
+        self.writer.inner_mut().reserve(bytes / 2);
         let batches: sort::Batches = match &self.layout.key[..] {
             [] => Box::new(batches.into_iter().map(Ok)),
             key => sort::sorted(batches, key, usize::MAX)?,

@@ -7,8 +7,8 @@ mod past;
 use itertools::Itertools;
 
 use self::fill::{Filler, Known, Outcome};
-use super::replay::Batches;
-use super::{Context, Pipeline, Report, Routed, Writer, dead_letters};
+use super::batches::Batches;
+use super::{Context, Pipeline, Races, Report, Routed, Writer, dead_letters};
 use crate::change::{Change, Entry, Record};
 use crate::config::Mode;
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ pub async fn replay(
         Err(error) => return (Report::default(), Err(error)),
     };
     let applied = run.apply_all(Batches::new(entries, context.settings.batch_size)).await;
-    let finished = run.pipeline.finish().await;
+    let finished = run.pipeline.finish(Races::All).await;
     for (writer, noted) in run.pipeline.writers().zip(&run.noted) {
         noted.warn(writer, progress);
     }

@@ -9,9 +9,9 @@ use super::{MAX_FILES_PER_BATCH, Redriven, read_text};
 use crate::change::Entry;
 use crate::config::Location;
 use crate::error::{Error, Result};
-use crate::pipeline::replay::MAX_BATCH_BYTES;
+use crate::pipeline::batches::MAX_BATCH_BYTES;
 use crate::pipeline::route::record_of;
-use crate::pipeline::{Context, Pipeline, Router, pending, retry, source_table};
+use crate::pipeline::{Context, Pipeline, Races, Router, pending, retry, source_table};
 use crate::source::live::{FailureRecord, Message, Queue};
 
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ pub async fn redrive_failures(
         Run { context, redriven, keeps, router, pipeline: None, entries: Vec::new(), bytes: 0 };
     let mut outcome = run.redrive(origins).await;
     if let Some(pipeline) = &mut run.pipeline {
-        outcome = outcome.and(pipeline.finish().await);
+        outcome = outcome.and(pipeline.finish(Races::All).await);
         run.redriven.report = pipeline.report();
     }
     outcome

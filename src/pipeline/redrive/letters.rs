@@ -10,9 +10,9 @@ use super::{MAX_FILES_PER_BATCH, Redriven, read_text};
 use crate::change::{Change, Entry, Rejected, short_hash};
 use crate::config::Location;
 use crate::error::{Error, Result};
+use crate::pipeline::batches::MAX_BATCH_BYTES;
 use crate::pipeline::pending::{self, Queue};
-use crate::pipeline::replay::MAX_BATCH_BYTES;
-use crate::pipeline::{Context, Routed, Router, TableReport, Writer, dead_letters, retry};
+use crate::pipeline::{Context, Races, Routed, Router, TableReport, Writer, dead_letters, retry};
 use crate::source::live::event_entries;
 use crate::store::Object;
 
@@ -58,7 +58,7 @@ pub async fn redrive_dead_letters(context: &Context, redriven: &mut Redriven) ->
             kept: HashSet::new(),
         };
         let result = match folder.redrive(&objects).await {
-            Ok(()) => writer.sweep().await,
+            Ok(()) => writer.sweep(Races::All).await,
             failed => failed,
         };
         let error = result.as_ref().err().map(Error::to_string);

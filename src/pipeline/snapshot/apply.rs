@@ -9,8 +9,8 @@ use super::compare::Compared;
 use crate::change::Change;
 use crate::config::{OnDelete, Target};
 use crate::error::{Error, Result};
-use crate::pipeline::replay::Batches;
-use crate::pipeline::{Routed, Writer, retry};
+use crate::pipeline::batches::Batches;
+use crate::pipeline::{Races, Routed, Writer, retry};
 use crate::source::copy::spool::Spool;
 
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -71,7 +71,7 @@ async fn write_all(
     let step = format!("writing {} changes", indicatif::HumanCount(differences.count));
     write_chunks(compared, writer, differences.changes, &step).await?;
     let warning = record_stamp(compared, writer).await?;
-    writer.sweep().await?;
+    writer.sweep(Races::All).await?;
     Ok(warning)
 }
 

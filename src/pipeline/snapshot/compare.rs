@@ -52,7 +52,7 @@ impl<'a> Comparison<'a> {
         }
         let table = planned.as_ref().map(|(table, _)| table);
         Ok(Self {
-            keys: KeyFinder::new(&job, table),
+            keys: KeyFinder::for_job(&job, table),
             differences: (!job.request.verifies).then(Differences::new).transpose()?,
             in_use: BTreeSet::new(),
             outcome: job.outcome(table),

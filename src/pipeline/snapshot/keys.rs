@@ -21,7 +21,7 @@ struct Part {
 }
 
 impl KeyFinder {
-    pub fn new(job: &Job<'_>, table: Option<&Table>) -> Result<Self> {
+    pub(super) fn for_job(job: &Job<'_>, table: Option<&Table>) -> Result<Self> {
         let attributes = match (&job.target.key, table) {
             (Some(key), _) => key.clone(),
             (None, Some(table)) => (table.format.key.iter())
@@ -30,12 +30,16 @@ impl KeyFinder {
                 .collect(),
             (None, None) => return Err(super::no_key(&job.name)),
         };
+        Ok(Self::new(&job.shape, attributes))
+    }
+
+    pub fn new(shape: &Shape, attributes: Vec<String>) -> Self {
         let part = |name: String| Part {
-            column: job.shape.column_name(&name),
+            column: shape.column_name(&name),
             wanted: (&name).into(),
             found: name.into(),
         };
-        Ok(Self { shape: job.shape.clone(), parts: attributes.into_iter().map(part).collect() })
+        Self { shape: shape.clone(), parts: attributes.into_iter().map(part).collect() }
     }
 
     /// The parts that the item has, whatever the case or punctuation of their names.

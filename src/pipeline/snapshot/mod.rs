@@ -11,7 +11,7 @@ mod digest;
 mod in_place;
 mod index;
 mod job;
-mod keys;
+pub(super) mod keys;
 mod ledger;
 mod pile;
 mod survey;
@@ -20,7 +20,7 @@ use itertools::Itertools;
 
 use self::compare::Comparison;
 use self::job::Job;
-use super::replay::Batches;
+use super::batches::Batches;
 use super::{Context, TableReport};
 use crate::change::verdict::{Finding, Tally, Verdict};
 use crate::change::{Position, Time, Value};

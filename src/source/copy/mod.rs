@@ -34,6 +34,17 @@ pub enum Source {
     Files(Input),
 }
 
+impl Source {
+    /// Names the table when neither the settings nor the items do.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::DynamoDb(table) => table,
+            Self::Athena(table) => table.table(),
+            Self::Files(input) => input.name(),
+        }
+    }
+}
+
 impl FromStr for Source {
     type Err = String;
 

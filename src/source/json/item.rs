@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
+use super::layout::{Layout, Tag};
 use super::{Cursor, MAX_VALUE_BYTES, scalar_text};
 use crate::change::{Item, Number, SetKind, Text, Value};
 
@@ -9,6 +10,10 @@ use crate::change::{Item, Number, SetKind, Text, Value};
 pub const MAX_NESTING: usize = 64;
 /// Enough of a path to find the attribute by.
 const MAX_PATH_CHARS: usize = 200;
+
+/// Each has a layout of its own, since a record alternates between them.
+const KEYS: usize = 0;
+const ITEMS: usize = 1;
 
 const UNTYPED: &str = r#"is not a DynamoDB value such as {"S": "text"}"#;
 
@@ -42,40 +47,74 @@ pub fn parse_item(text: &str) -> Result<Item, Fault> {
     ItemReader::default().item(&mut Cursor::new(text))
 }
 
-/// Keep one for many items, and each costs one allocation of its exact size.
+/// Keep one for many items, and those that are alike share their names.
 #[derive(Debug, Default)]
 pub struct ItemReader {
     /// Kinesis delivery encodes binaries twice.
     pub base64_twice: bool,
     /// Set when a binary is read.
     pub met_binary: bool,
-    /// The attributes of the maps that are open.
-    pending: Vec<(Text, Value)>,
+    /// The item's own values so far, as they were written.
+    values: Vec<Value>,
     /// `1E999` is short to write and long to hold.
     digits: usize,
+    layouts: [Layout; 2],
 }
 
 impl ItemReader {
+    pub fn key(&mut self, cursor: &mut Cursor<'_>) -> Result<Item, Fault> {
+        self.laid_out(cursor, KEYS)
+    }
+
     pub fn item(&mut self, cursor: &mut Cursor<'_>) -> Result<Item, Fault> {
-        self.pending.clear();
+        self.laid_out(cursor, ITEMS)
+    }
+
+    fn laid_out(&mut self, cursor: &mut Cursor<'_>, kind: usize) -> Result<Item, Fault> {
+        self.values.clear();
         self.digits = 0;
-        self.map(cursor, 0)
+        let mut more = cursor.enter(b'{', b'}').ok_or_else(no_object)?;
+        while more {
+            let (at, start, digits) = (self.values.len(), *cursor, self.digits);
+            let value = match self.expected_value(kind, at, cursor) {
+                Some(value) => value,
+                None => {
+                    (*cursor, self.digits) = (start, digits);
+                    let (_, value) = self.attribute(cursor, 0)?;
+                    self.layouts[kind].learn(at, start).ok_or_else(no_object)?;
+                    value
+                }
+            };
+            self.values.push(value);
+            more = cursor.more(b'}').ok_or_else(no_object)?;
+        }
+        self.layouts[kind].item(&mut self.values).map_err(occurs_twice)
+    }
+
+    /// `None` unless a sound attribute is next that starts as the last one in this place did.
+    #[inline]
+    fn expected_value(&mut self, kind: usize, at: usize, cursor: &mut Cursor<'_>) -> Option<Value> {
+        let tag = self.layouts[kind].pass_head(at, cursor)?;
+        let value = self.tagged(tag, cursor, 0).ok()?;
+        cursor.eat(b'}').then_some(value)
     }
 
     fn map(&mut self, cursor: &mut Cursor<'_>, depth: usize) -> Result<Item, Fault> {
-        let malformed = || Fault::new("is not a JSON object");
-        let start = self.pending.len();
-        let mut more = cursor.enter(b'{', b'}').ok_or_else(malformed)?;
+        let mut attributes = Vec::new();
+        let mut more = cursor.enter(b'{', b'}').ok_or_else(no_object)?;
         while more {
-            let name =
-                cursor.name().ok_or_else(|| Fault::new("has a name that is not valid Unicode"))?;
-            let value =
-                self.value(cursor, depth).map_err(|fault| fault.inside(format_args!(".{name}")))?;
-            self.pending.push((Text::new(&name), value));
-            more = cursor.more(b'}').ok_or_else(malformed)?;
+            attributes.push(self.attribute(cursor, depth)?);
+            more = cursor.more(b'}').ok_or_else(no_object)?;
         }
-        Item::new(self.pending.drain(start..).collect())
-            .map_err(|name| Fault::new("occurs twice").inside(format_args!(".{name}")))
+        Item::new(attributes).map_err(occurs_twice)
+    }
+
+    fn attribute(&mut self, cursor: &mut Cursor<'_>, depth: usize) -> Result<(Text, Value), Fault> {
+        let name =
+            cursor.name().ok_or_else(|| Fault::new("has a name that is not valid Unicode"))?;
+        let value =
+            self.value(cursor, depth).map_err(|fault| fault.inside(format_args!(".{name}")))?;
+        Ok((Text::new(&name), value))
     }
 
     #[inline]
@@ -87,7 +126,7 @@ impl ItemReader {
             let tag = cursor.name().ok_or_else(untyped)?;
             // Some SDKs write all ten tags, nine of them null.
             if !cursor.eat_text("null")
-                && value.replace(self.tagged(&tag, cursor, depth)?).is_some()
+                && value.replace(self.tagged(Tag::named(&tag), cursor, depth)?).is_some()
             {
                 return Err(Fault::new("has more than one type"));
             }
@@ -97,25 +136,27 @@ impl ItemReader {
     }
 
     #[inline]
-    fn tagged(&mut self, tag: &str, cursor: &mut Cursor<'_>, depth: usize) -> Result<Value, Fault> {
+    fn tagged(&mut self, tag: Tag, cursor: &mut Cursor<'_>, depth: usize) -> Result<Value, Fault> {
         match tag {
-            "S" => string(cursor),
-            "N" => self.number(cursor),
-            "B" => self.binary(cursor),
-            "BOOL" if cursor.eat_text("true") => Ok(Value::Bool(true)),
-            "BOOL" if cursor.eat_text("false") => Ok(Value::Bool(false)),
-            "BOOL" => Err(Fault::new("is a BOOL that is neither true nor false")),
-            "NULL" if cursor.eat_text("true") => Ok(Value::Null),
-            "NULL" => Err(Fault::new("is a NULL that is not true")),
-            "M" | "L" if depth == MAX_NESTING => {
+            Tag::String => string(cursor),
+            Tag::Number => self.number(cursor),
+            Tag::Binary => self.binary(cursor),
+            Tag::Bool if cursor.eat_text("true") => Ok(Value::Bool(true)),
+            Tag::Bool if cursor.eat_text("false") => Ok(Value::Bool(false)),
+            Tag::Bool => Err(Fault::new("is a BOOL that is neither true nor false")),
+            Tag::Null if cursor.eat_text("true") => Ok(Value::Null),
+            Tag::Null => Err(Fault::new("is a NULL that is not true")),
+            Tag::Map | Tag::List if depth == MAX_NESTING => {
                 Err(Fault::new(format!("is nested more than {MAX_NESTING} levels deep")))
             }
-            "M" => self.map(cursor, depth + 1).map(Value::Map),
-            "L" => array(cursor, |cursor| self.value(cursor, depth + 1)).map(Value::List),
-            "SS" => Ok(Value::set(SetKind::Strings, array(cursor, string)?)),
-            "NS" => Ok(Value::set(SetKind::Numbers, array(cursor, |at| self.number(at))?)),
-            "BS" => Ok(Value::set(SetKind::Binaries, array(cursor, |at| self.binary(at))?)),
-            _ => Err(Fault::new(UNTYPED)),
+            Tag::Map => self.map(cursor, depth + 1).map(Value::Map),
+            Tag::List => array(cursor, |cursor| self.value(cursor, depth + 1)).map(Value::List),
+            Tag::Strings => Ok(Value::set(SetKind::Strings, array(cursor, string)?)),
+            Tag::Numbers => Ok(Value::set(SetKind::Numbers, array(cursor, |at| self.number(at))?)),
+            Tag::Binaries => {
+                Ok(Value::set(SetKind::Binaries, array(cursor, |at| self.binary(at))?))
+            }
+            Tag::Unknown => Err(Fault::new(UNTYPED)),
         }
     }
 
@@ -142,6 +183,14 @@ impl ItemReader {
         (BASE64_STANDARD.decode(once).map(Value::Binary))
             .map_err(|_| Fault::new("is not base64 encoded twice, as Kinesis delivers it"))
     }
+}
+
+fn no_object() -> Fault {
+    Fault::new("is not a JSON object")
+}
+
+fn occurs_twice(name: Text) -> Fault {
+    Fault::new("occurs twice").inside(format_args!(".{name}"))
 }
 
 #[inline]

@@ -2,6 +2,7 @@
 
 mod cursor;
 mod item;
+mod layout;
 mod stream;
 
 pub use cursor::{Cursor, scalar_text};

@@ -1,7 +1,8 @@
 //! A window that slides over a stream of JSON, so that memory is bounded by the largest value.
 
 use std::collections::VecDeque;
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::de::IgnoredAny;
@@ -47,6 +48,30 @@ impl JsonStream {
             at: 0,
             origin: (0, 0),
         }
+    }
+
+    /// For text that starts at the beginning of a later line.
+    pub fn after_lines(self, lines: usize) -> Self {
+        Self { origin: (lines, 0), ..self }
+    }
+
+    /// Holds all of its text at once, so that places in it stay valid.
+    pub fn whole(text: String) -> Self {
+        Self { window: text, has_ended: true, ..Self::new(Box::new(io::empty())) }
+    }
+
+    /// Where in a [`JsonStream::whole`] text the last parsed value is.
+    pub fn last_range(&self) -> Range<usize> {
+        self.start..self.at
+    }
+
+    /// Only for a stream that has read nothing.
+    pub fn into_reader(self) -> Reader {
+        self.reader
+    }
+
+    pub fn into_text(self) -> String {
+        self.window
     }
 
     /// The next byte that is not white space, or `None` at the end.

@@ -67,6 +67,12 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// With the same settings, for another thread.
+    pub fn another(&self) -> Self {
+        let Self { keeps_identifiers, has_old_images, .. } = *self;
+        Self { keeps_identifiers, has_old_images, ..Self::default() }
+    }
+
     /// `None` if the JSON is broken or cut short.
     pub fn value(&mut self, cursor: &mut Cursor<'_>, within: Within) -> Option<Result<Found>> {
         let start = *cursor;

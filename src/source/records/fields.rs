@@ -171,7 +171,7 @@ impl<'a> Fields<'a> {
             _ => &mut self.old,
         };
         let start = *cursor;
-        match items.item(cursor) {
+        match if name == "Keys" { items.key(cursor) } else { items.item(cursor) } {
             Ok(item) => set_once(slot, item, name, &mut self.fault),
             // The rest still says which record this is, and of which table.
             Err(fault) => {

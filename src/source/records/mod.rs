@@ -1,5 +1,6 @@
 //! The forms of change records: a file for each, and the reader that tells them apart.
 
+mod blocks;
 mod change_log;
 mod dead_letter;
 mod decoder;
@@ -15,6 +16,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod walker;
 
 pub use change_log::write_change;
 pub use dead_letter::write_dead_letter;

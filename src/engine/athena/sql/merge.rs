@@ -8,6 +8,22 @@ use crate::schema::Table;
 /// A MERGE into a table of the wrong width fails with this name in its message.
 pub const WIDTH_CHECK: &str = "_cdc_width";
 
+/// One of the statements that apply a batch.
+#[derive(Debug)]
+pub struct Statement {
+    pub sql: String,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Tombstones,
+    /// Their counts add up to the rows that the batch changes.
+    Changes,
+    /// Deletes rows that an earlier statement has counted.
+    Clears,
+}
+
 /// Conditions and values name the table `_cdc_target`, and the rows of `source` `_cdc_source`.
 pub(super) struct Parts {
     /// A query over `_cdc_checked`, after `more_with`'s entries if there are any.
@@ -69,10 +85,11 @@ impl Merge {
     }
 
     /// To be run in order.
-    pub fn statements(&self, clauses_in_each: usize) -> Vec<String> {
+    pub fn statements(&self, clauses_in_each: usize) -> Vec<Statement> {
         self.clauses
             .chunks(clauses_in_each)
             .map(|clauses| format!("{}\n{}", self.head, clauses.iter().rev().format("\n")))
+            .map(|sql| Statement { sql, role: Role::Changes })
             .collect()
     }
 }

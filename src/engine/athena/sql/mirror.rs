@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::merge::{Merge, Parts, clauses_per_statement};
+use super::merge::{Merge, Parts, Role, Statement, clauses_per_statement};
 use super::{
     Changes, alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
 };
@@ -23,7 +23,7 @@ fn key_names(table: &Table) -> String {
 
 /// Writes the batch's removals to the tombstones. It needs no check of the staged rows: the MERGE
 /// that follows has one, and a retry repeats both.
-pub fn bury(table: &Table, staged: &impl Changes, earliest: Time) -> String {
+fn bury(table: &Table, staged: &impl Changes, earliest: Time) -> String {
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
 WITH {staged}
@@ -42,18 +42,30 @@ WHERE {GONE} IS NOT NULL AND NOT EXISTS (
     )
 }
 
-/// The statements that change the mirror itself. `earliest` is the batch's lowest time.
+/// What a batch's removals hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Removals {
+    None,
+    Keys,
+    /// Every one is `RECALLED`.
+    LastImages,
+}
+
+/// A batch's statements, in order. `earliest` is its lowest time.
 ///
 /// A MERGE that can delete reads every column of its table, and one that cannot reads only those
 /// in its conditions. So a large table's removals get a statement of their own, and its positions
 /// are compared in a scan that skips the files older than the batch.
+///
+/// That DELETE would read all keys a second time. To spare it that, the MERGE moves each removed
+/// row into its new file, as the item's last image and just below the removal's position.
 pub fn apply(
     table: &Table,
     staged: &impl Changes,
     earliest: Time,
-    has_removals: bool,
+    removals: Removals,
     size: Size,
-) -> Vec<String> {
+) -> Vec<Statement> {
     let is_newer_than = |other: &str| format!("coalesce({other} < _cdc_source.{POSITION}, true)");
     let recent = |name, is_row| {
         let (names, name, bound) = (key_names(table), table_name(name), position_bound(earliest));
@@ -71,24 +83,47 @@ pub fn apply(
         ),
     };
     let is_put = format!("_cdc_source.{GONE} IS NULL");
-    let mut delete_if =
-        has_removals.then(|| format!("_cdc_source.{GONE} IS NOT NULL AND {replaces}"));
-    let removals = delete_if.take_if(|_| size == Size::Large).map(|condition| {
-        let (staged, changes) = (staged.rows(), with_rivals(table, "_cdc_staged", &rows));
-        let source = format!("(\n  WITH {staged}\n  {changes}\n) AS _cdc_source WHERE {condition}");
-        delete(table, alias, &source, "true")
-    });
+    let removes = format!("_cdc_source.{GONE} IS NOT NULL AND {replaces}");
+    let mut position = format!("_cdc_source.{POSITION}");
+    let mut update_if = format!("{is_put} AND {replaces}");
+    let (mut delete_if, mut before, mut after) = (None, Vec::new(), None);
+    if removals != Removals::None {
+        before.push(Statement { sql: bury(table, staged, earliest), role: Role::Tombstones });
+    }
+    match (removals, size) {
+        (Removals::None, _) => {}
+        (_, Size::Small) => delete_if = Some(removes),
+        (Removals::Keys, Size::Large) => {
+            let (staged, changes) = (staged.rows(), with_rivals(table, "_cdc_staged", &rows));
+            let source =
+                format!("(\n  WITH {staged}\n  {changes}\n) AS _cdc_source WHERE {removes}");
+            let sql = delete(table, alias, &source, Doomed::All);
+            before.push(Statement { sql, role: Role::Changes });
+        }
+        (Removals::LastImages, Size::Large) => {
+            // A time and its bar sort below every position of that time.
+            position =
+                format!("IF({is_put}, {position}, substr({position}, 1, {}))", Time::WIDTH + 1);
+            update_if = replaces;
+            let source = format!(
+                "(\n  WITH {}\n  SELECT * FROM _cdc_staged\n) AS _cdc_source WHERE {GONE} IS NOT NULL",
+                staged.rows()
+            );
+            let sql = delete(table, alias, &source, Doomed::Older { since: Some(earliest) });
+            after = Some(Statement { sql, role: Role::Clears });
+        }
+    }
     let parts = Parts {
         more_with: Vec::new(),
         source: with_rivals(table, "_cdc_checked", &rivals),
         on: same_key(table, "_cdc_target", "_cdc_source"),
-        values: vec![(POSITION.to_owned(), format!("_cdc_source.{POSITION}"))],
+        values: vec![(POSITION.to_owned(), position)],
         insert_if: format!("{is_put} AND {}", is_newer_than("_cdc_source._cdc_buried_at")),
-        update_if: format!("{is_put} AND {replaces}"),
+        update_if,
         delete_if,
     };
     let merges = Merge::new(table, staged, parts).statements(clauses_per_statement(table));
-    removals.into_iter().chain(merges).collect()
+    before.into_iter().chain(merges).chain(after).collect()
 }
 
 /// Each change with the newest position of its key among the `rivals`, tombstones and rows apart.
@@ -105,26 +140,44 @@ fn with_rivals(table: &Table, changes: &str, rivals: &str) -> String {
     )
 }
 
-/// Deletes the rows whose key is in `source`, where `spell` names its parts, and that meet
-/// `condition`. DELETE takes no alias, so the subquery keeps its own names out of the way.
-fn delete(table: &Table, spell: fn(&Column) -> String, source: &str, condition: &str) -> String {
+fn is_since(time: Option<Time>) -> String {
+    time.map_or_else(|| "true".to_owned(), |time| format!("{POSITION} >= {}", position_bound(time)))
+}
+
+/// Which rows of a removed key a DELETE takes.
+#[derive(Clone, Copy)]
+enum Doomed {
+    All,
+    /// Those older than the removal. With `since`, older files are not read.
+    Older {
+        since: Option<Time>,
+    },
+}
+
+/// `source` has the removals, and `spell` names their key's parts. DELETE takes no alias, so the
+/// subquery keeps its own names out of the way.
+fn delete(table: &Table, spell: fn(&Column) -> String, source: &str, doomed: Doomed) -> String {
+    let (since, condition) = match doomed {
+        Doomed::All => (None, "true".to_owned()),
+        Doomed::Older { since } => (since, format!("coalesce({POSITION}, '') < _cdc_removed_at")),
+    };
     let keys = || table.key_columns().enumerate();
     format!(
-        "DELETE FROM {target} WHERE EXISTS (SELECT 1 FROM (
+        "DELETE FROM {target} WHERE {is_since} AND EXISTS (SELECT 1 FROM (
   SELECT {renamed}, {POSITION} AS _cdc_removed_at FROM {source}
 ) AS _cdc_removal WHERE {same_key} AND {condition})",
         target = table_name(&table.name),
+        is_since = is_since(since),
         renamed = keys().map(|(at, key)| format!("{} AS _cdc_key_{at}", spell(key))).join(", "),
         same_key =
             keys().map(|(at, key)| format!("{} = _cdc_key_{at}", quoted(&key.name))).join(" AND "),
     )
 }
 
-/// Deletes the rows that are older than a tombstone of their key.
-pub fn sweep(table: &Table) -> String {
-    let tombstones = table_name(&table.name.tombstones());
-    let is_older = format!("coalesce({POSITION}, '') < _cdc_removed_at");
-    delete(table, |key| quoted(&key.name), &tombstones, &is_older)
+/// Deletes the rows that are older than a tombstone of their key: all, or those from `since` on.
+pub fn sweep(table: &Table, since: Option<Time>) -> String {
+    let tombstones = format!("{} WHERE {}", table_name(&table.name.tombstones()), is_since(since));
+    delete(table, |key| quoted(&key.name), &tombstones, Doomed::Older { since })
 }
 
 pub fn forget(table: &Table, before: Time) -> String {

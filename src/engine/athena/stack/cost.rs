@@ -7,20 +7,29 @@ use super::{Fixture, batch, text, time};
 use crate::change::Position;
 use crate::config::Conventions;
 use crate::engine::{Engine, Write};
-use crate::schema::table::{GONE, POSITION};
+use crate::schema::Cell;
+use crate::schema::table::{GONE, POSITION, RECALLED};
 
 const COLUMNS: [(&str, &str); 2] = [("id", "string"), ("body", "string")];
-/// A random key for each number `n`, and about 1 KB that does not compress.
-const ITEM: &str = "to_hex(md5(to_utf8(CAST(n AS varchar)))),
-  array_join(transform(sequence(1, 16), i -> to_base64(sha512(to_ieee754_64(n + rand() + i)))), '')";
+
+/// A random key for each number `n`, and 64 bytes that do not compress for each of `blocks`.
+fn item(blocks: u32) -> String {
+    let block = "i -> to_base64(sha512(to_ieee754_64(n + rand() + i)))";
+    format!(
+        "to_hex(md5(to_utf8(CAST(n AS varchar)))), array_join(transform(sequence(1, {blocks}), {block}), '')"
+    )
+}
 
 /// Changes 100 of the first 1,000 keys, removing a tenth. Returns the bytes scanned.
 async fn change_some(fixture: &Fixture, day: &str, expected_rows: u64) -> u64 {
     let keys = (1..=100).map(|at| hex::encode_upper(Md5::digest((at * 10).to_string()))).sorted();
     let position = Position::sequenced(time(day), "1").unwrap();
     let rows = keys.enumerate().map(|(at, key)| {
-        let content = if at % 10 == 0 { (GONE, text("delete")) } else { ("body", text(day)) };
-        vec![("id", text(key)), (POSITION, text(&position)), content]
+        let mut row = vec![("id", text(key)), (POSITION, text(&position)), ("body", text(day))];
+        if at % 10 == 0 {
+            row.extend([(GONE, text("delete")), (RECALLED, Cell::Boolean(true))]);
+        }
+        row
     });
     let changes = batch(&fixture.table.batch_columns(), &rows.collect_vec());
     let written = fixture.write(Write::Merge { table: &fixture.table, batch: &changes }).await;
@@ -31,27 +40,32 @@ async fn change_some(fixture: &Fixture, day: &str, expected_rows: u64) -> u64 {
 #[tokio::test]
 async fn a_batch_with_removals_scans_under_a_quarter_of_a_large_mirror() {
     let mut fixture = Fixture::new(&COLUMNS, None).await;
-    let numbers = "SELECT a * 1000 + b AS n FROM UNNEST(sequence(0, 32)) x (a), UNNEST(sequence(1, 1000)) y (b)";
-    fixture.sql(&format!("INSERT INTO $t (id, body) SELECT {ITEM} FROM ({numbers})")).await;
+    // The keys are a fifth of it, so they can be read only once.
+    let numbers = "SELECT a * 1000 + b AS n FROM UNNEST(sequence(0, 419)) x (a), UNNEST(sequence(1, 1000)) y (b)";
+    fixture.sql(&format!("INSERT INTO $t (id, body) SELECT {} FROM ({numbers})", item(1))).await;
     // As a new process would find it.
     fixture.engine.sizes = Default::default();
+    fixture.engine.own_writes = Default::default();
     fixture.engine.columns(&fixture.table.name).await.unwrap();
 
     let bytes = fixture.engine.footprint(&fixture.table.name).await.unwrap().bytes;
-    let scanned = change_some(&fixture, "2024-02-01", 100).await;
-    assert!(scanned < bytes / 4, "{scanned} of {bytes}");
+    let merged = change_some(&fixture, "2024-02-01", 100).await;
+    let swept = fixture.write(Write::SweepOwnRaces { table: &fixture.table }).await;
+    let scanned = merged + swept.bytes_scanned;
+    assert!((bytes / 8..bytes / 4).contains(&scanned), "{scanned} of {bytes}");
     let _ = fixture.write(Write::Drop { name: &fixture.table.name }).await;
 }
 
 #[tokio::test]
 async fn closed_versions_add_little_to_what_an_in_order_batch_scans() {
     let fixture = Fixture::new(&COLUMNS, Some(Conventions::default())).await;
+    let item = item(16);
     let versions = |days| {
         let position = |day| format!("format('2024-01-%d 00:00:00.000000|1|001:1', {day})");
         let (start, end) = (position("d"), position("d + 1"));
         format!(
             "INSERT INTO $t (id, body, active_indicator, _cdc_start, _cdc_position, _cdc_end)
-            SELECT {ITEM}, d = 20, {start}, {start}, IF(d < 20, {end})
+            SELECT {item}, d = 20, {start}, {start}, IF(d < 20, {end})
             FROM UNNEST(sequence(1, 1000)) x (n), UNNEST({days}) y (d)"
         )
     };

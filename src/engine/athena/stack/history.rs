@@ -117,8 +117,8 @@ impl<'a> Model<'a> {
         let merge = history::merge(table, table.history.as_ref().unwrap(), &staged, Time::MIN);
         let steps = merge.statements(1);
         let mut written = 0;
-        for sql in steps[..2].iter().chain(&steps) {
-            let finished = engine.client.run(&table.name, sql).await.unwrap();
+        for step in steps[..2].iter().chain(&steps) {
+            let finished = engine.client.run(&table.name, &step.sql).await.unwrap();
             written += engine.client.update_count(&finished.id).await.unwrap();
         }
         written

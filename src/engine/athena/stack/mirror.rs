@@ -6,11 +6,12 @@ use itertools::Itertools;
 
 use super::{Fixture, Row, batch, lines, text, time};
 use crate::change::{Position, Time};
-use crate::engine::athena::sql::mirror::Size;
+use crate::engine::athena::sql::merge::Role;
+use crate::engine::athena::sql::mirror::{Removals, Size, apply};
 use crate::engine::athena::sql::stage::Stage;
 use crate::engine::{Engine, Selection, Snapshot, Write, glue};
 use crate::error::ErrorKind;
-use crate::schema::table::{GONE, POSITION};
+use crate::schema::table::{GONE, POSITION, RECALLED};
 use crate::schema::{Cell, Column, ColumnType};
 
 fn position(sequence: u32) -> (&'static str, Cell<'static>) {
@@ -23,6 +24,10 @@ pub fn put(id: &str, sequence: u32) -> Row<'static> {
 
 pub fn remove(id: &str, sequence: u32) -> Row<'static> {
     vec![("id", text(id)), position(sequence), (GONE, text("delete"))]
+}
+
+fn recall(id: &str, sequence: u32) -> Row<'static> {
+    [remove(id, sequence), vec![(RECALLED, Cell::Boolean(true))]].concat()
 }
 
 #[tokio::test]
@@ -138,27 +143,32 @@ async fn a_mirror_is_ordered_by_positions_and_tombstones_through_its_whole_life(
 
 #[tokio::test]
 async fn the_statements_for_small_and_large_mirrors_follow_one_rule() {
-    // Each key has a row, a tombstone or neither, at position 5, and then gets one change.
-    let changes = [put, remove].into_iter().cartesian_product([4, 5, 6]);
-    let cases = ["buried", "none", "row", "unpositioned"].into_iter().cartesian_product(changes);
-    let cases = cases.enumerate().map(|(at, case)| (format!("{at:02}"), case)).collect_vec();
-    let (mut before, mut unpositioned, mut changes, mut after) = (vec![], vec![], vec![], vec![]);
-    for (id, (state, (change, sequence))) in &cases {
-        let change = change(id, *sequence);
-        match *state {
-            "buried" => before.push(remove(id, 5)),
-            "row" => before.push(put(id, 5)),
-            "unpositioned" => unpositioned.push(format!("('{id}')")),
-            _ => {}
+    type Make = fn(&str, u32) -> Row<'static>;
+    for (size, removal) in
+        [(Size::Small, recall as Make), (Size::Large, remove), (Size::Large, recall)]
+    {
+        // Each key has a row, a tombstone or neither, at position 5, and then gets one change.
+        let changes = [put, removal].into_iter().cartesian_product([4, 5, 6]);
+        let cases =
+            ["buried", "none", "row", "unpositioned"].into_iter().cartesian_product(changes);
+        let (mut before, mut unpositioned, mut changes, mut after) =
+            (vec![], vec![], vec![], vec![]);
+        for (at, (state, (change, sequence))) in cases.enumerate() {
+            let id = &format!("{at:02}");
+            let change = change(id, sequence);
+            match state {
+                "buried" => before.push(remove(id, 5)),
+                "row" => before.push(put(id, 5)),
+                "unpositioned" => unpositioned.push(format!("('{id}')")),
+                _ => {}
+            }
+            if sequence > 5 || matches!(state, "none" | "unpositioned") {
+                after.extend((change == put(id, sequence)).then(|| change.clone()));
+            } else if state == "row" {
+                after.push(put(id, 5));
+            }
+            changes.push(change);
         }
-        if *sequence > 5 || matches!(*state, "none" | "unpositioned") {
-            after.extend((change == put(id, *sequence)).then(|| change.clone()));
-        } else if *state == "row" {
-            after.push(put(id, 5));
-        }
-        changes.push(change);
-    }
-    for size in [Size::Small, Size::Large] {
         let fixture = Fixture::new(&[("id", "string")], None).await;
         fixture.engine.sizes.set(&fixture.table.name, size);
         fixture.sql(&format!("INSERT INTO $t (id) VALUES {}", unpositioned.join(", "))).await;
@@ -166,4 +176,61 @@ async fn the_statements_for_small_and_large_mirrors_follow_one_rule() {
         assert_eq!(fixture.merge(&changes).await, 1 + 3 + 2 + 6, "{size:?}");
         fixture.assert_holds(&after).await;
     }
+}
+
+#[tokio::test]
+async fn a_removal_that_stops_before_its_delete_shows_the_last_image_until_a_retry_or_sweep() {
+    let fixture = Fixture::new(&[("id", "string"), ("note", "string")], None).await;
+    let Fixture { engine, table } = &fixture;
+    engine.sizes.set(&table.name, Size::Large);
+    fixture.merge(&[put("a", 1), put("b", 1)]).await;
+    let noted = |row: Row<'static>| [row, vec![("note", text("last"))]].concat();
+    let removals = ["a", "b"].map(|id| noted(recall(id, 5)));
+    let changes = batch(&table.batch_columns(), &removals);
+    let staged = engine.staging.put(Stage::for_changes(&engine.warehouse, table), &changes).await;
+    let statements = apply(table, &staged.unwrap(), Time::EPOCH, Removals::LastImages, Size::Large);
+    for statement in statements.iter().filter(|statement| statement.role != Role::Clears) {
+        engine.client.run(&table.name, &statement.sql).await.unwrap();
+    }
+    let moved = |id| noted(vec![("id", text(id)), (POSITION, text(format!("{}|", Time::EPOCH)))]);
+    fixture.assert_holds(&[moved("a"), moved("b")]).await;
+
+    // A late put may replace such a row, and is deleted in its place.
+    fixture.merge(&[put("b", 3)]).await;
+    assert_eq!(fixture.merge(&removals[..1]).await, 1);
+    fixture.assert_holds(&[put("b", 3)]).await;
+    let _ = fixture.write(Write::Sweep { table, forget_before: None }).await;
+    fixture.assert_holds(&[]).await;
+}
+
+#[tokio::test]
+async fn a_run_sweeps_all_of_a_large_mirror_only_if_another_writer_has_committed() {
+    let mut fixture = Fixture::new(&[("id", "string")], None).await;
+    let name = &fixture.table.name.clone();
+    fixture.engine.sizes.set(name, Size::Large);
+    let late = |id| vec![("id", text(id)), (POSITION, text("2024-01-01 00:00:00.000000|1|001:1"))];
+    let bury = |id, position| {
+        let sql = format!(
+            "INSERT INTO order_cdc_tombstones (id, {POSITION}) VALUES ('{id}', '{position}')"
+        );
+        async move |fixture: &Fixture| fixture.sql(&sql).await
+    };
+    fixture.merge(&[put("old", 1)]).await;
+    bury("old", "1999")(&fixture).await;
+
+    // A new process, whose put loses a race with another's removal.
+    fixture.engine.own_writes = Default::default();
+    fixture.engine.columns(name).await.unwrap();
+    fixture.merge(&[late("ours")]).await;
+    bury("ours", "2025")(&fixture).await;
+    let sweep = Write::SweepOwnRaces { table: &fixture.table };
+    assert_eq!(fixture.write(sweep).await.rows, 1);
+    fixture.assert_holds(&[put("old", 1)]).await;
+
+    fixture.engine.own_writes = Default::default();
+    fixture.engine.columns(name).await.unwrap();
+    fixture.merge(&[late("again")]).await;
+    fixture.sql("INSERT INTO $t (id) VALUES ('ours')").await;
+    assert_eq!(fixture.write(sweep).await.rows, 2);
+    fixture.assert_holds(&[late("again")]).await;
 }

@@ -1,5 +1,6 @@
 //! The reader as a whole, from bytes to entries.
 
+mod blocks;
 mod faults;
 mod forms;
 mod framing;
@@ -19,10 +20,13 @@ const ARN: &str = "arn:aws:dynamodb:eu-west-1:111122223333:table/Parcels/stream/
 /// 2024-03-01 00:00:00 UTC.
 const TIME: i64 = 1_709_251_200;
 
-fn read_from(text: impl Read + Send + 'static, progress: &Progress) -> Result<Vec<Entry>> {
+fn entries(mut reader: RecordReader, progress: &Progress) -> Result<Vec<Entry>> {
     let mut order = Order::recorded(progress);
-    let mut reader = RecordReader::new("in.json".into(), Box::new(text));
     std::iter::from_fn(|| reader.next(&mut order).transpose()).map(|next| Ok(next?.entry)).collect()
+}
+
+fn read_from(text: impl Read + Send + 'static, progress: &Progress) -> Result<Vec<Entry>> {
+    entries(RecordReader::new("in.json".into(), Box::new(text)).side_by_side(None), progress)
 }
 
 fn read(text: impl Into<Vec<u8>>) -> Result<Vec<Entry>> {

@@ -18,7 +18,9 @@ use crate::change::verdict::Verdict;
 use crate::change::versions::Closure;
 use crate::change::{Position, Time};
 use crate::config::{OnDelete, TableName};
-use crate::schema::table::{DELETED, END, GONE, OPENS, POSITION, RESCUED, RESCUED_HASH, START};
+use crate::schema::table::{
+    DELETED, END, GONE, OPENS, POSITION, RECALLED, RESCUED, RESCUED_HASH, START,
+};
 use crate::schema::{Column, Table};
 
 fn null(column: &Column) -> String {
@@ -214,7 +216,7 @@ impl Changes for Differences<'_> {
         let value = |column: &Column| match column.name.as_str() {
             POSITION => format!("CAST({} AS varchar)", text_literal(position.as_str())),
             GONE => format!("IF({is_gone}, '{}')", Closure::Delete.as_str()),
-            OPENS | RESCUED_HASH => null(column),
+            OPENS | RECALLED | RESCUED_HASH => null(column),
             DELETED => "NOT _cdc_is_copied".to_owned(),
             name if name == RESCUED || copy.table.data_columns().any(|data| data.name == name) => {
                 alias(column)
