@@ -1,9 +1,11 @@
 """Records a second, against peers in the same run."""
 
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import awswrangler
+import boto3
 import pyarrow.parquet
 
 import peers
@@ -42,20 +44,20 @@ def native(folder: Path) -> None:
 def athena(folder: Path) -> None:
     # Its default of a second between polls would measure the wait, not the work.
     awswrangler.config.athena_query_wait_polling_delay = 0.05
+    # Without one it makes a session for every call, which takes most of its time.
+    boto3.setup_default_session()
     settings = ("--engine", "athena", "--batch-size", 5000)
-
-    # The JVM compiles as it goes, so everything runs once before anything is timed.
-    warm_up = write(folder / "warm.json", Workload(3_000).changes(10_000))
-    for mode in ("upsert", "scd2"):
-        Lake(folder, on_s3=True).run("replay", warm_up, "--mode", mode, *settings)
-    peers.awswrangler_upsert(Lake(folder, on_s3=True), warm_up, 5000)
-
     work, count = Workload(10_000), 30_000
-    path, lake = write(folder / "athena.json", work.changes(count)), Lake(folder, on_s3=True)
-    upsert = replay(Lake(folder, on_s3=True), work.mirror(), path, *settings)
-    scd2 = replay(Lake(folder, on_s3=True), work.versions(), path, "--mode", "scd2", *settings)
-    theirs = timed(lambda: peers.awswrangler_upsert(lake, path, 5000))
-    lake.check(work.mirror())
+    path = write(folder / "athena.json", work.changes(count))
+    rounds = []
+    for _ in range(4):
+        upsert = replay(Lake(folder, on_s3=True), work.mirror(), path, *settings)
+        scd2 = replay(Lake(folder, on_s3=True), work.versions(), path, "--mode", "scd2", *settings)
+        lake = Lake(folder, on_s3=True)
+        rounds.append((upsert, scd2, timed(partial(peers.awswrangler_upsert, lake, path, 5000))))
+        lake.check(work.mirror())
+    # The JVM compiles as it goes, so all take turns, and the first round does not count.
+    upsert, scd2, theirs = map(median, zip(*rounds[1:], strict=True))
     few = write(folder / "few.json", work.changes(20))
     each = timed(lambda: peers.statement_per_record(lake, few)) / 20
     lake.check(work.mirror())
