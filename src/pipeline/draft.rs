@@ -38,8 +38,11 @@ impl EarlyDraft {
         };
         // A load time must not be earlier than the commit before it.
         let is_timed = table.history.as_ref().is_some_and(|history| history.load_time.is_some());
-        let draft = || Draft::new(Prepared { table, shape }, &changes.iter().collect_vec()).ok();
-        Some(Self { columns, draft: (add.is_empty() && !is_timed).then(draft)?? })
+        if !add.is_empty() || is_timed {
+            return None;
+        }
+        let draft = Draft::new(Prepared { table, shape }, &changes.iter().collect_vec()).ok()?;
+        Some(Self { columns, draft })
     }
 }
 

@@ -84,7 +84,10 @@ async fn apply_all(pipeline: &mut Pipeline, batches: &mut Batches, sampled: usiz
                     router.route(entries)?
                 }
             };
-            let drafts = lanes.iter().zip(shares).map(|(lane, share)| lane.writer.draft(share));
+            let drafts = lanes.iter().zip(shares).map(async |(lane, share)| match lane.failure {
+                None => lane.writer.draft(share).await,
+                Some(_) => Ok((share, None)),
+            });
             try_join_all(drafts).await.map(Some)
         };
         let (failures, next) = apply_beside(lanes, current, next).await;

@@ -32,19 +32,28 @@ fn removals(batch: &RecordBatch) -> Removals {
 }
 
 impl Athena {
-    fn plan(&self, table: &Table, staged: &Staged, batch: &RecordBatch) -> Vec<Statement> {
+    fn plan(
+        &self,
+        table: &Table,
+        staged: &Staged,
+        batch: &RecordBatch,
+        earliest: Time,
+    ) -> Vec<Statement> {
         let Some(conventions) = &table.history else {
             let size = self.sizes.of(&table.name);
-            return mirror::apply(table, staged, earliest(batch), removals(batch), size);
+            return mirror::apply(table, staged, earliest, removals(batch), size);
         };
-        history::merge(table, conventions, staged, earliest(batch))
+        history::merge(table, conventions, staged, earliest)
             .statements(clauses_per_statement(table))
     }
 
     pub(super) fn explain_merge(&self, table: &Table, batch: &RecordBatch) -> Vec<String> {
         let stage = Stage::for_changes(&self.warehouse, table);
         let staged = Staged { stage, id: Uuid::nil(), rows: batch.num_rows() };
-        self.plan(table, &staged, batch).into_iter().map(|statement| statement.sql).collect()
+        self.plan(table, &staged, batch, earliest(batch))
+            .into_iter()
+            .map(|statement| statement.sql)
+            .collect()
     }
 
     pub(super) async fn merge(&self, table: &Table, batch: &RecordBatch) -> Result<Written> {
@@ -81,9 +90,10 @@ impl Athena {
         written: &mut Written,
     ) -> Result<Outcome<()>> {
         let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
-        self.own_writes.begin_merge(&table.name, earliest(part));
+        let earliest = earliest(part);
+        self.own_writes.begin_merge(&table.name, earliest);
         let mut outcome = Ok(());
-        for Statement { sql, role } in self.plan(table, &staged, part) {
+        for Statement { sql, role } in self.plan(table, &staged, part, earliest) {
             match self.client.attempt(&table.name, &sql, Vec::new()).await? {
                 Ok(finished) => {
                     written.bytes_scanned += finished.bytes_scanned;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow_array::builder::StringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, new_null_array,
+    Array, ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray,
+    new_null_array,
 };
 use arrow_select::interleave::interleave;
 use itertools::Itertools;
@@ -190,9 +191,12 @@ impl Derivation<'_> {
                 END => text_array(all().map(|it| it.end)),
                 CLOSED_BY => text_array(all().map(|it| it.closed_by.map(Closure::as_str))),
                 OPENS => Arc::new(all().map(|it| it.opens).collect::<BooleanArray>()),
-                REPEATS => text_array(all().map(|it| {
-                    (!it.repeats.is_empty()).then(|| it.repeats.join(REPEATS_SEPARATOR))
-                })),
+                REPEATS => {
+                    let joined = |it: &Version<'_>| {
+                        (!it.repeats.is_empty()).then(|| it.repeats.join(REPEATS_SEPARATOR))
+                    };
+                    Arc::new(all().map(joined).collect::<StringArray>())
+                }
                 name if name == active => {
                     Arc::new(all().map(|it| it.end.is_none()).collect::<BooleanArray>())
                 }
@@ -219,8 +223,9 @@ impl Derivation<'_> {
     }
 }
 
-fn text_array<T: AsRef<str>>(texts: impl Iterator<Item = Option<T>> + Clone) -> ArrayRef {
-    let bytes = texts.clone().flatten().map(|text| text.as_ref().len()).sum();
+/// Goes through `texts` twice, to size the array first.
+fn text_array<'a>(texts: impl Iterator<Item = Option<&'a str>> + Clone) -> ArrayRef {
+    let bytes = texts.clone().flatten().map(str::len).sum();
     let mut array = StringBuilder::with_capacity(texts.size_hint().0, bytes);
     array.extend(texts);
     Arc::new(array.finish())
