@@ -4,6 +4,8 @@ pub mod athena;
 mod glue;
 pub mod in_place;
 pub mod native;
+mod rows;
+mod versions;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,6 +37,10 @@ pub trait Engine: Send + Sync {
     /// Athena commits a merge in parts, each atomic, where it spans over 100 partitions, removes
     /// rows from a large mirror or has over 150 columns. Repeating the merge completes it.
     async fn write(&self, write: Write<'_>) -> Result<Written>;
+
+    /// Tells of the batch that is to be merged after the one in hand. An engine may write its
+    /// tombstones early, which the merge in hand then disregards.
+    fn announce(&self, _table: &Table, _batch: &RecordBatch) {}
 
     /// The statements that `write` would run, for `--dry-run`. Does no I/O.
     fn explain(&self, write: Write<'_>) -> Result<Vec<String>>;

@@ -4,9 +4,10 @@ mod stack {
     use itertools::Itertools;
     use serde_json::{Value, json};
 
+    use crate::support::lambda::wait_for;
     use crate::support::model::{History, assert_same_lines};
     use crate::support::records::{insert, modify, put, remove};
-    use crate::support::{Backend, Lake};
+    use crate::support::{Backend, Lake, stack};
 
     /// The queries that the lake's commands started, of those that begin with `verb`.
     fn queries(lake: &Lake, verb: &str) -> Vec<Value> {
@@ -69,11 +70,11 @@ mod stack {
     fn a_merge_whose_staged_file_is_missing_fails_and_is_staged_again() {
         for mode in ["upsert", "scd2"] {
             let lake = Lake::new(Backend::Athena);
-            lake.fault(
-                json!({ "action": "s3:PutObject", "contains": "staging/", "effect": "swallow" }),
-            );
+            // A history's first MERGE writes nothing, and leaves the batch to the second.
+            let missing = if mode == "scd2" { 2 } else { 1 };
+            lake.fault(json!({ "action": "s3:PutObject", "contains": "staging/", "effect": "swallow", "times": missing }));
             lake.replay(&[insert(1, json!({ "id": 1 }))], &["--mode", mode]).ok();
-            let merges = queries(&lake, "MERGE");
+            let merges = queries(&lake, "MERGE").split_off(missing - 1);
             assert_eq!(field(&merges, "state"), ["FAILED", "SUCCEEDED"]);
             assert!(field(&merges, "error")[0].contains("_cdc_staged_rows_found 0"));
             assert_eq!(merges[1]["update_count"], 1);
@@ -105,8 +106,8 @@ mod stack {
     #[test]
     fn wide_tables_are_merged_in_as_few_statements_as_compile() {
         // A history has 11 columns of ours, so these are the widest for one and for two statements.
-        for (mode, attributes, merges) in
-            [("scd2", 139, 1), ("scd2", 199, 2), ("scd2", 300, 3), ("upsert", 300, 3)]
+        for (mode, attributes, late, in_order) in
+            [("scd2", 139, 2, 1), ("scd2", 199, 3, 1), ("scd2", 300, 3, 3), ("upsert", 300, 3, 2)]
         {
             let item = |last: &str| {
                 let value = |at: usize| [json!("text"), json!(1.5)][at % 2].clone();
@@ -115,15 +116,13 @@ mod stack {
                 (item["id"], item["zulu"]) = (json!(1), json!(last));
                 item
             };
-            let records = [
-                put(1, item("a")),
-                put(2, item("a")),
-                put(3, item("b")),
-                remove(3, json!({ "id": 2 })),
-            ];
+            let late_ones = [put(1, item("a")), put(2, item("a")), remove(3, json!({ "id": 2 }))];
             let lake = Lake::new(Backend::Athena);
-            lake.replay(&records, &["--mode", mode]).ok();
-            assert_eq!(queries(&lake, "MERGE").len(), merges);
+            lake.replay(&[put(3, item("b"))], &["--mode", mode]).ok();
+            assert_eq!(queries(&lake, "MERGE").len(), in_order);
+            // Up to two clauses, a history first tries the statement for batches in order.
+            lake.replay(&late_ones, &[]).ok();
+            assert_eq!(queries(&lake, "MERGE").len(), in_order + late);
             let versions = ["text|a|NULL", "text|b|NULL", "NULL|NULL|NULL"];
             let expected = if mode == "scd2" { &versions[..] } else { &versions[1..2] };
             assert_eq!(lake.lines("column_2 zulu _cdc_rescued", &["--all-versions"]), expected);
@@ -144,19 +143,66 @@ mod stack {
 
     #[test]
     fn a_dry_run_prints_the_statements_that_then_run() {
-        let lake = Lake::new(Backend::Athena);
-        let event = lake.event(&[insert(1, json!({ "id": 1 })), remove(2, json!({ "id": 2 }))]);
-        let planned = lake.run(&["replay", &event, "--dry-run"]).ok().stdout;
-        assert_eq!(queries(&lake, ""), [] as [Value; 0]);
-        lake.run(&["replay", &event]).ok();
+        for (mode, count) in [("upsert", 4), ("scd2", 2)] {
+            let lake = Lake::new(Backend::Athena);
+            let event = lake.event(&[insert(1, json!({ "id": 1 })), remove(2, json!({ "id": 2 }))]);
+            let planned = lake.run(&["replay", &event, "--mode", mode, "--dry-run"]).ok().stdout;
+            assert_eq!(queries(&lake, ""), [] as [Value; 0]);
+            lake.run(&["replay", &event, "--mode", mode]).ok();
 
-        let statements = field(&queries(&lake, ""), "sql");
-        let statements = statements.iter().filter(|sql| !sql.starts_with("DELETE")).collect_vec();
-        assert_eq!(statements.len(), 4, "{statements:#?}");
-        for sql in statements {
-            // Only the batch's folder is chosen at the time.
-            let folder = sql.split("_cdc_batch = '").nth(1).map_or("no folder", |rest| &rest[..32]);
-            assert!(planned.contains(&sql.replace(folder, &"0".repeat(32))), "{sql}\n{planned}");
+            let mut statements = field(&queries(&lake, ""), "sql");
+            statements.retain(|sql| !sql.starts_with("DELETE"));
+            assert_eq!(statements.len(), count, "{statements:#?}");
+            for sql in statements {
+                // Only the batch's folder is chosen at the time.
+                let folder = sql.split("_cdc_batch = '").nth(1).map_or("none", |rest| &rest[..32]);
+                assert!(
+                    planned.contains(&sql.replace(folder, &"0".repeat(32))),
+                    "{sql}\n{planned}"
+                );
+            }
+        }
+    }
+
+    /// Replays two batches, with the first MERGE held until the second's tombstone has been tried.
+    fn replay_with_tombstones_ahead(lake: &Lake) -> Value {
+        let item = |id| json!({ "id": id });
+        let records = [insert(1, item(1)), insert(2, item(2)), remove(3, item(1))];
+        lake.fault(json!({ "action": "athena:StartQueryExecution", "contains": "MERGE", "effect": "hold" }));
+        std::thread::scope(|scope| {
+            let run = scope.spawn(|| lake.replay(&records, &["--batch-size", "2"]));
+            wait_for("the INSERT beside the MERGE", || {
+                assert!(!run.is_finished(), "{:?}", queries(lake, ""));
+                let has_ended = queries(lake, "INSERT").pop()?["update_count"].is_u64()
+                    || field(&queries(lake, "INSERT"), "state") == ["FAILED"];
+                (has_ended && queries(lake, "MERGE").pop()?["held"] == true).then_some(())
+            });
+            stack::control("release", &json!({ "key": lake.id }));
+            run.join().unwrap().ok().table()
+        })
+    }
+
+    #[test]
+    fn the_next_batchs_tombstones_are_written_beside_a_merge_that_does_not_heed_them() {
+        let lake = Lake::new(Backend::Athena);
+        assert_eq!(replay_with_tombstones_ahead(&lake)["rows_written"], 3);
+        assert_eq!(queries(&lake, "INSERT").len(), 1);
+        assert_eq!(stack::list_objects(&format!("{}/_dynaberg/staging", lake.id)), [] as [&str; 0]);
+        lake.replay(&[insert(1, json!({ "id": 1 }))], &[]).ok();
+        assert_eq!(lake.lines("id", &[]), ["2"]);
+    }
+
+    #[test]
+    fn tombstones_that_were_not_written_ahead_are_written_in_their_turn() {
+        for fault in [
+            json!({ "action": "athena:StartQueryExecution", "contains": "INSERT INTO", "effect": "fail_query" }),
+            json!({ "action": "s3:PutObject", "contains": "staging/", "effect": "swallow", "skip": 1 }),
+        ] {
+            let lake = Lake::new(Backend::Athena);
+            lake.fault(fault);
+            assert_eq!(replay_with_tombstones_ahead(&lake)["rows_written"], 3);
+            assert_eq!(queries(&lake, "INSERT").len(), 2);
+            assert_eq!(lake.sql("SELECT id FROM {db}.t_cdc_tombstones"), ["1"]);
         }
     }
 

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::read::pages;
 use super::results::{self, field};
 use super::sql::in_place::{self as sql, Differences, Source};
-use super::sql::merge::{Role, Statement, clauses_per_statement};
-use super::sql::mirror::{Removals, Size};
+use super::sql::merge::{Role, Statement};
+use super::sql::mirror::{Outline, Removals, Size};
 use super::sql::{history, mirror};
 use super::{Athena, is_current};
 use crate::change::verdict::{Finding, Tally, Verdict};
@@ -152,13 +152,14 @@ fn statements(copy: &TableCopy, checked: &Checked, compared: &Compared) -> Resul
         let changes = Differences { source: &source, fingerprint: &checked.fingerprint, clears };
         if let Some(conventions) = &table.history {
             let merge = history::merge(table, conventions, &changes, earliest);
-            statements.extend(merge.statements(clauses_per_statement(table)));
+            statements.extend(merge.statements(table));
             continue;
         }
         let removes = clears || (copy.removal == OnDelete::Apply && compared.tally.deleted > 0);
         let removals = if removes { Removals::Keys } else { Removals::None };
         // The comparison reads every column anyway, so one commit costs no more than two.
-        statements.extend(mirror::apply(table, &changes, earliest, removals, Size::Small));
+        let outline = Outline::new(earliest, removals, Size::Small);
+        statements.extend(mirror::apply(table, &changes, outline));
     }
     Ok(statements)
 }

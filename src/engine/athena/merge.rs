@@ -6,18 +6,19 @@ use uuid::Uuid;
 
 use super::client::Outcome;
 use super::sql::merge::{Role, Statement, clauses_per_statement};
-use super::sql::mirror::Removals;
+use super::sql::mirror::{Outline, Removals};
 use super::sql::stage::{Stage, Staged};
-use super::sql::{history, mirror};
-use super::{Athena, metadata, split};
+use super::sql::{self, history, mirror};
+use super::{Athena, in_order, metadata, split};
 use crate::change::{Position, Time};
+use crate::config::Conventions;
 use crate::engine::{Written, glue};
 use crate::error::Result;
 use crate::schema::Table;
 use crate::schema::table::{GONE, POSITION, RECALLED};
 
 /// The time of a batch's oldest change.
-fn earliest(batch: &RecordBatch) -> Time {
+pub(super) fn earliest(batch: &RecordBatch) -> Time {
     let positions = batch.column_by_name(POSITION).and_then(|it| it.as_string_opt::<i32>());
     positions.and_then(|it| Position::time_of(it.iter().flatten().min()?)).unwrap_or(Time::MIN)
 }
@@ -31,29 +32,34 @@ fn removals(batch: &RecordBatch) -> Removals {
     }
 }
 
+/// The one statement for a history's batch that is in order needs two clauses.
+fn can_guess(table: &Table) -> bool {
+    clauses_per_statement(table) >= 2
+}
+
 impl Athena {
-    fn plan(
-        &self,
-        table: &Table,
-        staged: &Staged,
-        batch: &RecordBatch,
-        earliest: Time,
-    ) -> Vec<Statement> {
-        let Some(conventions) = &table.history else {
-            let size = self.sizes.of(&table.name);
-            return mirror::apply(table, staged, earliest, removals(batch), size);
-        };
-        history::merge(table, conventions, staged, earliest)
-            .statements(clauses_per_statement(table))
+    fn outline(&self, table: &Table, batch: &RecordBatch) -> Outline {
+        Outline::new(earliest(batch), removals(batch), self.sizes.of(&table.name))
     }
 
-    pub(super) fn explain_merge(&self, table: &Table, batch: &RecordBatch) -> Vec<String> {
-        let stage = Stage::for_changes(&self.warehouse, table);
-        let staged = Staged { stage, id: Uuid::nil(), rows: batch.num_rows() };
-        self.plan(table, &staged, batch, earliest(batch))
-            .into_iter()
-            .map(|statement| statement.sql)
-            .collect()
+    pub(super) fn explain_merge(&self, table: &Table, batch: &RecordBatch) -> Result<Vec<String>> {
+        let unstaged = |stage, rows| Staged { stage, id: Uuid::nil(), rows };
+        let texts = |statements: Vec<Statement>| statements.into_iter().map(|it| it.sql);
+        let changes = unstaged(Stage::for_changes(&self.warehouse, table), batch.num_rows());
+        let Some(conventions) = &table.history else {
+            return Ok(texts(mirror::apply(table, &changes, self.outline(table, batch))).collect());
+        };
+        let (mut script, earliest) = (Vec::new(), earliest(batch));
+        if can_guess(table) {
+            let rows = in_order::versions(table, conventions, batch)?.num_rows();
+            let versions = unstaged(Stage::for_versions(&self.warehouse, table), rows);
+            script.extend(texts(sql::in_order::merge(table, conventions, &versions, earliest)));
+            script.push("-- and only if that writes no row, as with a late change:".to_owned());
+        }
+        script.extend(texts(
+            history::merge(table, conventions, &changes, earliest).statements(table),
+        ));
+        Ok(script)
     }
 
     pub(super) async fn merge(&self, table: &Table, batch: &RecordBatch) -> Result<Written> {
@@ -82,37 +88,96 @@ impl Athena {
         Ok(written)
     }
 
-    /// An outer error leaves the staged file, since a query may still be reading it.
     async fn merge_part(
         &self,
         table: &Table,
         part: &RecordBatch,
         written: &mut Written,
     ) -> Result<Outcome<()>> {
-        let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
+        match &table.history {
+            Some(conventions) => self.merge_history(table, conventions, part, written).await,
+            None => self.merge_mirror(table, part, written).await,
+        }
+    }
+
+    async fn merge_history(
+        &self,
+        table: &Table,
+        conventions: &Conventions,
+        part: &RecordBatch,
+        written: &mut Written,
+    ) -> Result<Outcome<()>> {
         let earliest = earliest(part);
-        self.own_writes.begin_merge(&table.name, earliest);
-        let mut outcome = Ok(());
-        for Statement { sql, role } in self.plan(table, &staged, part, earliest) {
-            match self.client.attempt(&table.name, &sql, Vec::new()).await? {
-                Ok(finished) => {
-                    written.bytes_scanned += finished.bytes_scanned;
-                    if role == Role::Tombstones {
-                        continue;
-                    }
-                    let rows = self.client.update_count(&finished.id).await?;
-                    written.rows += if role == Role::Changes { rows } else { 0 };
-                    if rows > 0 {
-                        self.own_writes.add_commit(&table.name);
-                    }
-                }
-                Err(failure) => {
-                    outcome = Err(failure);
-                    break;
-                }
+        if can_guess(table) && self.lateness.allows_a_guess(&table.name) {
+            let versions = in_order::versions(table, conventions, part)?;
+            let stage = Stage::for_versions(&self.warehouse, table);
+            let staged = self.staging.put(stage, &versions).await?;
+            let statements = sql::in_order::merge(table, conventions, &staged, earliest);
+            let rows_before = written.rows;
+            let outcome = self.run_all(table, &statements, written).await?;
+            self.staging.release(&staged, outcome.as_ref().err()).await;
+            if outcome.is_err() || written.rows > rows_before {
+                return Ok(outcome);
             }
+            self.lateness.note(&table.name);
+        }
+        let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
+        let statements = history::merge(table, conventions, &staged, earliest).statements(table);
+        let outcome = self.run_all(table, &statements, written).await?;
+        self.staging.release(&staged, outcome.as_ref().err()).await;
+        Ok(outcome)
+    }
+
+    async fn merge_mirror(
+        &self,
+        table: &Table,
+        part: &RecordBatch,
+        written: &mut Written,
+    ) -> Result<Outcome<()>> {
+        let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
+        let turn = self.ahead.turn(&table.name, part);
+        let next_written_at = turn.as_ref().map(|turn| turn.written_at);
+        let outline = Outline { next_written_at, ..self.outline(table, part) };
+        self.own_writes.begin_merge(&table.name, outline.earliest);
+        let (burial, changes): (Vec<_>, Vec<_>) = mirror::apply(table, &staged, outline)
+            .into_iter()
+            .partition(|statement| statement.role == Role::Tombstones);
+        let mut outcome = Ok(());
+        if !self.ahead.is_buried(&table.name, part) {
+            outcome = self.run_all(table, &burial, written).await?;
+        }
+        if outcome.is_ok() {
+            let merging = self.run_all(table, &changes, written);
+            let (merged, bytes_scanned) = self.bury_next_beside(table, turn, merging).await;
+            written.bytes_scanned += bytes_scanned;
+            outcome = merged?;
         }
         self.staging.release(&staged, outcome.as_ref().err()).await;
         Ok(outcome)
+    }
+
+    /// Stops at a failure. After an outer error a query may still be reading the staged file.
+    async fn run_all(
+        &self,
+        table: &Table,
+        statements: &[Statement],
+        written: &mut Written,
+    ) -> Result<Outcome<()>> {
+        for Statement { sql, role } in statements {
+            let finished = match self.client.attempt(&table.name, sql, Vec::new()).await? {
+                Ok(finished) => finished,
+                Err(failure) => return Ok(Err(failure)),
+            };
+            written.bytes_scanned += finished.bytes_scanned;
+            if *role == Role::Tombstones {
+                continue;
+            }
+            let rows = self.client.update_count(&finished.id).await?;
+            written.rows += if *role == Role::Changes { rows } else { 0 };
+            if rows > 0 {
+                self.own_writes.add_commit(&table.name);
+            }
+        }
+        Ok(Ok(()))
     }
 }

@@ -1,7 +1,9 @@
 //! The engine that stages each batch as Parquet on S3 and applies it with one MERGE in Athena.
 
+mod ahead;
 mod client;
 mod failure;
+mod in_order;
 mod in_place;
 mod merge;
 mod metadata;
@@ -17,10 +19,13 @@ mod staging;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use aws_sdk_glue::types::Column as GlueColumn;
 
+use self::ahead::Ahead;
 use self::client::Client;
+use self::in_order::Lateness;
 use self::metadata::Sizes;
 use self::own_writes::OwnWrites;
 use self::sql::mirror::Size;
@@ -42,6 +47,8 @@ pub struct Athena {
     staging: Staging,
     sizes: Sizes,
     own_writes: OwnWrites,
+    lateness: Lateness,
+    ahead: Ahead,
 }
 
 impl Athena {
@@ -56,6 +63,8 @@ impl Athena {
             staging,
             sizes: Sizes::default(),
             own_writes: OwnWrites::default(),
+            lateness: Lateness::default(),
+            ahead: Ahead::default(),
         }
     }
 
@@ -140,7 +149,8 @@ impl Athena {
         let written = self.run(Write::Vacuum { name, retention }).await?;
         let table = Table::recognize(name, self.columns(name).await?.unwrap_or_default())?;
         let stages = table.iter().flat_map(|table| {
-            [Stage::for_changes, Stage::for_keys].map(|stage| stage(&self.warehouse, table).name)
+            [Stage::for_changes, Stage::for_versions, Stage::for_keys]
+                .map(|stage| stage(&self.warehouse, table).name)
         });
         self.staging.tidy(name, &stages.collect::<Vec<_>>()).await?;
         Ok(written)
@@ -188,6 +198,12 @@ impl Engine for Athena {
         }
     }
 
+    fn announce(&self, table: &Table, batch: &RecordBatch) {
+        if table.history.is_none() {
+            self.ahead.announce(table, batch);
+        }
+    }
+
     fn explain(&self, write: Write<'_>) -> Result<Vec<String>> {
         Ok(match write {
             Write::Create { name, columns, partition_by } => {
@@ -198,7 +214,7 @@ impl Engine for Athena {
             Write::AdoptVersions { table } => {
                 table.history.iter().map(|history| adopt::versions(table, history)).collect()
             }
-            Write::Merge { table, batch } => self.explain_merge(table, batch),
+            Write::Merge { table, batch } => self.explain_merge(table, batch)?,
             Write::Sweep { table, .. } if table.history.is_some() => Vec::new(),
             Write::Sweep { table, forget_before } => {
                 let forget = forget_before.map(|time| mirror::forget(table, time));

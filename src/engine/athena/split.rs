@@ -15,7 +15,7 @@ use crate::schema::Table;
 use crate::schema::table::POSITION;
 
 /// The rows of each key, which are together.
-fn keys(table: &Table, batch: &RecordBatch) -> Result<Vec<Range<usize>>> {
+pub fn keys(table: &Table, batch: &RecordBatch) -> Result<Vec<Range<usize>>> {
     let parts = table.format.key.iter().filter_map(|name| batch.column_by_name(name).cloned());
     Ok(partition(&parts.collect_vec())?.ranges())
 }

@@ -8,11 +8,11 @@ use futures::TryStreamExt;
 
 use super::edit::{Edit, Purpose};
 use super::reader::Projection;
-use super::rows::{flags, replaced, text_column, texts, times};
 use super::stored::Stored;
 use super::view::View;
 use crate::change::{Position, Time};
 use crate::config::Conventions;
+use crate::engine::rows::{flags, replaced, text_column, texts, times};
 use crate::error::Result;
 use crate::schema::table::{END, OPENS, POSITION, START};
 

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::bounds::{Bounds, Scalar};
-use super::rows::column;
 use super::sort;
+use crate::engine::rows::column;
 use crate::error::Result;
 use crate::schema::Column;
 

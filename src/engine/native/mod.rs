@@ -20,7 +20,6 @@ mod partitions;
 mod prune;
 mod read;
 mod reader;
-mod rows;
 mod sink;
 mod snapshot;
 mod sort;

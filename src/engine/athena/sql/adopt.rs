@@ -1,4 +1,4 @@
-//! `Conventions::adopted_span` as one UPDATE.
+//! `Conventions::adopted_span` in SQL, and the UPDATE that applies it.
 
 use super::{dates, quoted, table_name, time_literal};
 use crate::change::{Position, Time};
@@ -6,32 +6,52 @@ use crate::config::Conventions;
 use crate::schema::Table;
 use crate::schema::table::{END, OPENS, POSITION, START};
 
+/// Expressions for what a user's row means as a version.
+pub struct Span {
+    pub from: String,
+    pub is_active: String,
+    pub start: String,
+    pub end: String,
+}
+
+impl Span {
+    /// Takes expressions for the row's own dates and flag.
+    pub fn new(conventions: &Conventions, from: &str, to: &str, active: &str) -> Self {
+        let from = format!("coalesce({from}, {})", time_literal(Time::EPOCH));
+        let open_end = time_literal(conventions.open_end.unwrap_or(Time::MAX));
+        let has_ended = format!("coalesce({to} < {open_end}, false)");
+        let is_active = format!("coalesce({active}, NOT {has_ended})");
+        let covers_an_instant = format!(
+            "{has_ended} AND {to} {} {from}",
+            if conventions.gap_micros() == 0 { ">" } else { ">=" }
+        );
+        let closed = dates::shifted(&dates::time_text(to), conventions.gap_micros());
+        let (from_text, closed_text) = (dates::time_text(&from), dates::time_text(&closed));
+        let (adopted, [empty_start, empty_end]) = (Position::ADOPTED, Position::ADOPTED_EMPTY);
+        let start = format!(
+            "{from_text} || IF({is_active} OR {covers_an_instant}, '{adopted}', '{empty_start}')"
+        );
+        let end = format!(
+            "CASE WHEN {is_active} THEN NULL
+    WHEN {covers_an_instant} THEN {closed_text} || '{adopted}'
+    ELSE {from_text} || '{empty_end}' END"
+        );
+        Self { from, is_active, start, end }
+    }
+}
+
 pub fn versions(table: &Table, conventions: &Conventions) -> String {
-    let from =
-        format!("coalesce({}, {})", dates::in_utc(&conventions.from), time_literal(Time::EPOCH));
-    let to = dates::in_utc(&conventions.to);
-    let open_end = time_literal(conventions.open_end.unwrap_or(Time::MAX));
-    let has_ended = format!("coalesce({to} < {open_end}, false)");
-    let is_active = format!("coalesce({}, NOT {has_ended})", quoted(&conventions.active));
-    let covers_an_instant = format!(
-        "{has_ended} AND {to} {} {from}",
-        if conventions.gap_micros() == 0 { ">" } else { ">=" }
-    );
-    let closed = dates::shifted(&dates::time_text(&to), conventions.gap_micros());
-    let (from_text, closed_text) = (dates::time_text(&from), dates::time_text(&closed));
-    let (adopted, [empty_start, empty_end]) = (Position::ADOPTED, Position::ADOPTED_EMPTY);
-    let start = format!(
-        "{from_text} || IF({is_active} OR {covers_an_instant}, '{adopted}', '{empty_start}')"
-    );
+    let [from, to] = [&conventions.from, &conventions.to].map(|name| dates::in_utc(name));
+    let Span { from, is_active, start, end } =
+        Span::new(conventions, &from, &to, &quoted(&conventions.active));
+    let from_text = dates::time_text(&from);
     // A row without a `to` is either open or covers no instant.
     let missing_to = dates::to_value(conventions, &format!("IF({is_active}, NULL, {from_text})"));
     format!(
         "UPDATE {target} SET
   {START} = {start},
   {POSITION} = {start},
-  {END} = CASE WHEN {is_active} THEN NULL
-    WHEN {covers_an_instant} THEN {closed_text} || '{adopted}'
-    ELSE {from_text} || '{empty_end}' END,
+  {END} = {end},
   {OPENS} = true,
   {from_column} = {from},
   {to_column} = coalesce({to}, {missing_to}),

@@ -29,6 +29,25 @@ pub fn merge(
     staged: &impl Changes,
     earliest: Time,
 ) -> Merge {
+    let parts = Parts {
+        with: vec![staged.checked_rows(table), events(table, earliest), versions(table)],
+        source: differences(table),
+        on: format!("{}\n  AND {}", same_version(table), is_recent("_cdc_target", earliest)),
+        values: values(conventions),
+        insert_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
+        update_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
+        delete_if: Some("_cdc_source._cdc_obsolete".to_owned()),
+    };
+    Merge::new(table, parts)
+}
+
+pub(super) fn same_version(table: &Table) -> String {
+    let same_key = same_key(table, "_cdc_target", "_cdc_source");
+    format!("{same_key} AND _cdc_target.{START} = _cdc_source.{START}")
+}
+
+/// The columns outside the image, from a source that has all of them but the dates and the flag.
+pub(super) fn values(conventions: &Conventions) -> Vec<(String, String)> {
     let source = |name: &str| format!("_cdc_source.{name}");
     let own = [START, POSITION, END, CLOSED_BY, OPENS, REPEATS];
     let dates = [
@@ -36,26 +55,13 @@ pub fn merge(
         (quoted(&conventions.to), dates::to_value(conventions, &source(END))),
         (quoted(&conventions.active), format!("{} IS NULL", source(END))),
     ];
-    let parts = Parts {
-        more_with: vec![events(table, earliest), versions(table)],
-        source: differences(table),
-        on: format!(
-            "{} AND _cdc_target.{START} = _cdc_source.{START}\n  AND {}",
-            same_key(table, "_cdc_target", "_cdc_source"),
-            is_recent("_cdc_target", earliest)
-        ),
-        values: own.into_iter().map(|name| (name.to_owned(), source(name))).chain(dates).collect(),
-        insert_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
-        update_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
-        delete_if: Some("_cdc_source._cdc_obsolete".to_owned()),
-    };
-    Merge::new(table, staged, parts)
+    own.into_iter().map(|name| (name.to_owned(), source(name))).chain(dates).collect()
 }
 
 /// Whether the batch can touch a version. Being a range on one column, it lets Iceberg skip the
 /// files of older closed versions. `_cdc_end` serves where the dates would not: an adopted row's
 /// dates are the user's, and may say anything.
-fn is_recent(version: &str, earliest: Time) -> String {
+pub(super) fn is_recent(version: &str, earliest: Time) -> String {
     let bound = position_bound(earliest);
     format!("({version}.{END} IS NULL OR {version}.{END} >= {bound})")
 }

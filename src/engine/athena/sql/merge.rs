@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Changes, alias, quoted, table_name};
+use super::{alias, quoted, table_name};
 use crate::schema::Table;
 
 /// A MERGE into a table of the wrong width fails with this name in its message.
@@ -26,9 +26,9 @@ pub enum Role {
 
 /// Conditions and values name the table `_cdc_target`, and the rows of `source` `_cdc_source`.
 pub(super) struct Parts {
-    /// A query over `_cdc_checked`, after `more_with`'s entries if there are any.
+    pub with: Vec<String>,
+    /// A query over the entries of `with`.
     pub source: String,
-    pub more_with: Vec<String>,
     pub on: String,
     /// The values of the columns outside the image, which is taken from the source as it is.
     pub values: Vec<(String, String)>,
@@ -57,9 +57,9 @@ pub fn clauses_per_statement(table: &Table) -> usize {
 }
 
 impl Merge {
-    pub(super) fn new(table: &Table, staged: &impl Changes, parts: Parts) -> Self {
-        let Parts { source, more_with, on, values, insert_if, update_if, delete_if } = parts;
-        let with = [width_check(table), staged.checked_rows(table)].into_iter().chain(more_with);
+    pub(super) fn new(table: &Table, parts: Parts) -> Self {
+        let Parts { with, source, on, values, insert_if, update_if, delete_if } = parts;
+        let with = std::iter::once(width_check(table)).chain(with);
         let head = format!(
             "MERGE INTO {} AS _cdc_target\nUSING (\n  WITH {}\n  {source}\n) AS _cdc_source\nON {on}",
             table_name(&table.name),
@@ -85,7 +85,11 @@ impl Merge {
     }
 
     /// To be run in order.
-    pub fn statements(&self, clauses_in_each: usize) -> Vec<Statement> {
+    pub fn statements(&self, table: &Table) -> Vec<Statement> {
+        self.in_steps(clauses_per_statement(table))
+    }
+
+    pub fn in_steps(&self, clauses_in_each: usize) -> Vec<Statement> {
         self.clauses
             .chunks(clauses_in_each)
             .map(|clauses| format!("{}\n{}", self.head, clauses.iter().rev().format("\n")))

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::merge::{Merge, Parts, Role, Statement, clauses_per_statement};
+use super::merge::{Merge, Parts, Role, Statement};
 use super::{
     Changes, alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
 };
@@ -21,13 +21,14 @@ fn key_names(table: &Table) -> String {
     table.key_columns().map(|key| quoted(&key.name)).join(", ")
 }
 
-/// Writes the batch's removals to the tombstones. It needs no check of the staged rows: the MERGE
-/// that follows has one, and a retry repeats both.
-fn bury(table: &Table, staged: &impl Changes, earliest: Time) -> String {
+/// Writes the batch's removals to the tombstones, by default at Athena's time. It has no check of
+/// the staged rows: the MERGE that follows has one, and a retry repeats both.
+pub fn bury(table: &Table, staged: &impl Changes, earliest: Time, at: Option<Time>) -> String {
+    let now = "CAST(current_timestamp AT TIME ZONE 'UTC' AS timestamp(6))";
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
 WITH {staged}
-SELECT {keys}, {POSITION}, CAST(current_timestamp AT TIME ZONE 'UTC' AS timestamp(6))
+SELECT {keys}, {POSITION}, {written_at}
 FROM _cdc_staged
 WHERE {GONE} IS NOT NULL AND NOT EXISTS (
   SELECT 1 FROM {tombstones} AS _cdc_tombstone
@@ -37,6 +38,7 @@ WHERE {GONE} IS NOT NULL AND NOT EXISTS (
         names = key_names(table),
         staged = staged.rows(),
         keys = key_aliases(table),
+        written_at = at.map_or_else(|| now.to_owned(), time_literal),
         same_key = same_key(table, "_cdc_tombstone", "_cdc_staged"),
         bound = position_bound(earliest),
     )
@@ -51,7 +53,25 @@ pub enum Removals {
     LastImages,
 }
 
-/// A batch's statements, in order. `earliest` is its lowest time.
+/// What decides a batch's statements.
+#[derive(Debug, Clone, Copy)]
+pub struct Outline {
+    /// The batch's lowest time.
+    pub earliest: Time,
+    pub removals: Removals,
+    pub size: Size,
+    /// Tombstones written at this time are the next batch's. Heeding them would leave out an item
+    /// that lives from this batch to that, or not, as timing has it.
+    pub next_written_at: Option<Time>,
+}
+
+impl Outline {
+    pub fn new(earliest: Time, removals: Removals, size: Size) -> Self {
+        Self { earliest, removals, size, next_written_at: None }
+    }
+}
+
+/// A batch's statements, in order.
 ///
 /// A MERGE that can delete reads every column of its table, and one that cannot reads only those
 /// in its conditions. So a large table's removals get a statement of their own, and its positions
@@ -59,13 +79,8 @@ pub enum Removals {
 ///
 /// That DELETE would read all keys a second time. To spare it that, the MERGE moves each removed
 /// row into its new file, as the item's last image and just below the removal's position.
-pub fn apply(
-    table: &Table,
-    staged: &impl Changes,
-    earliest: Time,
-    removals: Removals,
-    size: Size,
-) -> Vec<Statement> {
+pub fn apply(table: &Table, staged: &impl Changes, outline: Outline) -> Vec<Statement> {
+    let Outline { earliest, removals, size, next_written_at } = outline;
     let is_newer_than = |other: &str| format!("coalesce({other} < _cdc_source.{POSITION}, true)");
     let recent = |name, is_row| {
         let (names, name, bound) = (key_names(table), table_name(name), position_bound(earliest));
@@ -74,7 +89,10 @@ pub fn apply(
         )
     };
     let tombstones = table.name.tombstones();
-    let (tombstones, rows) = (recent(&tombstones, false), recent(&table.name, true));
+    let (mut tombstones, rows) = (recent(&tombstones, false), recent(&table.name, true));
+    if let Some(time) = next_written_at {
+        tombstones += &format!(" AND {WRITTEN_AT} IS DISTINCT FROM {}", time_literal(time));
+    }
     let (rivals, replaces) = match size {
         Size::Small => (tombstones, is_newer_than(&format!("_cdc_target.{POSITION}"))),
         Size::Large => (
@@ -88,7 +106,7 @@ pub fn apply(
     let mut update_if = format!("{is_put} AND {replaces}");
     let (mut delete_if, mut before, mut after) = (None, Vec::new(), None);
     if removals != Removals::None {
-        before.push(Statement { sql: bury(table, staged, earliest), role: Role::Tombstones });
+        before.push(Statement { sql: bury(table, staged, earliest, None), role: Role::Tombstones });
     }
     match (removals, size) {
         (Removals::None, _) => {}
@@ -114,7 +132,7 @@ pub fn apply(
         }
     }
     let parts = Parts {
-        more_with: Vec::new(),
+        with: vec![staged.checked_rows(table)],
         source: with_rivals(table, "_cdc_checked", &rivals),
         on: same_key(table, "_cdc_target", "_cdc_source"),
         values: vec![(POSITION.to_owned(), position)],
@@ -122,7 +140,7 @@ pub fn apply(
         update_if,
         delete_if,
     };
-    let merges = Merge::new(table, staged, parts).statements(clauses_per_statement(table));
+    let merges = Merge::new(table, parts).statements(table);
     before.into_iter().chain(merges).chain(after).collect()
 }
 

@@ -6,6 +6,7 @@ pub mod adopt;
 mod dates;
 pub mod ddl;
 pub mod history;
+pub mod in_order;
 pub mod in_place;
 pub mod merge;
 pub mod mirror;

@@ -6,13 +6,23 @@ use uuid::Uuid;
 use super::{Changes, alias, table_name, text_literal, typed, working_name};
 use crate::change::short_hash;
 use crate::config::{Location, TableName, Warehouse};
+use crate::schema::table::{CLOSED_BY, END, OPENS, POSITION, REPEATS, START};
 use crate::schema::{Column, ColumnType, Table};
 
 /// The partition column, whose value is a batch's folder.
 pub const BATCH: &str = "_cdc_batch";
 /// In the message of a statement that found fewer or more staged rows than were written.
 pub const WRONG_ROW_COUNT: &str = "_cdc_staged_rows_found";
+/// Among staged versions, whether it is the earliest of its key.
+pub const FIRST: &str = "_cdc_is_first";
 const HASH_BYTES: usize = 8;
+
+/// The columns of staged versions.
+pub fn version_columns(table: &Table) -> Vec<Column> {
+    let texts = [START, POSITION, END, CLOSED_BY, REPEATS].map(|name| (name, ColumnType::String));
+    let own = texts.into_iter().chain([OPENS, FIRST].map(|name| (name, ColumnType::Boolean)));
+    table.image_columns().cloned().chain(own.map(|(name, kind)| Column::new(name, kind))).collect()
+}
 
 /// A Hive table over Parquet files of one schema. It is never altered: another schema or another
 /// warehouse has another name.
@@ -29,6 +39,10 @@ pub struct Stage {
 impl Stage {
     pub fn for_changes(warehouse: &Warehouse, table: &Table) -> Self {
         Self::new(warehouse, &table.name, table.batch_columns())
+    }
+
+    pub fn for_versions(warehouse: &Warehouse, table: &Table) -> Self {
+        Self::new(warehouse, &table.name, version_columns(table))
     }
 
     pub fn for_keys(warehouse: &Warehouse, table: &Table) -> Self {

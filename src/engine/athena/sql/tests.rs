@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use uuid::Uuid;
 
-use super::mirror::{Removals, Size};
+use super::mirror::{Outline, Removals, Size};
 use super::stage::{Stage, Staged};
 use super::*;
 use crate::config::{Conventions, Mode, Warehouse};
@@ -54,10 +54,9 @@ fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
         let stage = Stage::for_changes(&warehouse("s3://b"), &table);
         let staged = Staged { stage, id: Uuid::nil(), rows: 1 };
         let history = history::merge(&table, &Conventions::default(), &staged, Time::EPOCH);
-        let mirror = mirror::apply(&table, &staged, Time::EPOCH, Removals::Keys, Size::Large);
-        for merge::Statement { sql, .. } in
-            mirror.into_iter().chain(history.statements(merge::clauses_per_statement(&table)))
-        {
+        let mirror =
+            mirror::apply(&table, &staged, Outline::new(Time::EPOCH, Removals::Keys, Size::Large));
+        for merge::Statement { sql, .. } in mirror.into_iter().chain(history.statements(&table)) {
             assert!(sql.len() <= 262_144, "{} bytes with names of {length}", sql.len());
         }
     }

@@ -115,13 +115,21 @@ impl<'a> Model<'a> {
             (Stage::for_changes(&engine.warehouse, table), batch(&table.batch_columns(), rows));
         let staged = engine.staging.put(stage, &changes).await.unwrap();
         let merge = history::merge(table, table.history.as_ref().unwrap(), &staged, Time::MIN);
-        let steps = merge.statements(1);
+        let steps = merge.in_steps(1);
         let mut written = 0;
         for step in steps[..2].iter().chain(&steps) {
             let finished = engine.client.run(&table.name, &step.sql).await.unwrap();
             written += engine.client.update_count(&finished.id).await.unwrap();
         }
         written
+    }
+
+    /// As `apply`, and returns whether the statement for batches in order was enough.
+    async fn guess(&mut self, changes: Vec<(i32, Event<'a, Image>)>) -> bool {
+        self.fixture.engine.lateness = Default::default();
+        let (written, different) = self.apply(changes).await;
+        assert_eq!(written, different);
+        self.fixture.engine.lateness.allows_a_guess(&self.fixture.table.name)
     }
 
     async fn check(&self) {
@@ -142,6 +150,66 @@ fn put(position: &str, image: Image) -> Event<'_, Image> {
     Event { position, step: Step::Put { opens: None }, image }
 }
 
+fn random_change<'a>(random: &mut StdRng, id: i32, position: &'a str) -> Event<'a, Image> {
+    let step = match random.random_range(0..9) {
+        0 => Step::Gone(Some(Closure::Delete)),
+        1 => Step::Gone(Some(Closure::Expiry)),
+        2 => Step::Put { opens: Some(true) },
+        3 | 4 => Step::Put { opens: Some(false) },
+        _ => Step::Put { opens: None },
+    };
+    let image = (random.random_range(0..=id as u8 % 4), random.random_range(0..99));
+    Event { position, step, image }
+}
+
+#[tokio::test]
+async fn batches_in_order_give_the_derived_versions_with_the_short_statement() {
+    let positions = positions(400);
+    let mut random = StdRng::seed_from_u64(8);
+    let mut model = Model::new(Conventions::default()).await;
+    for (round, repeats) in positions.chunks(100).enumerate() {
+        let mut changes = Vec::new();
+        for id in 0..400 {
+            // Only each key's own changes need be in order, so the batches overlap in time.
+            let due = &positions[id as usize % 7 + round * 4..][..4];
+            for _ in 0..random.random_range(0..5) {
+                let position = &due[random.random_range(0..4)];
+                changes.push((id, random_change(&mut random, id, position)));
+            }
+        }
+        // By the third round, more repeats than a version remembers.
+        changes.extend(repeats.iter().map(|at| (400, put(at, (1, round as i32)))));
+        assert!(model.guess(changes).await, "round {round}");
+    }
+    model.check().await;
+}
+
+#[tokio::test]
+async fn one_late_change_or_second_open_version_sends_its_batch_to_the_full_statement() {
+    let positions = positions(40);
+    let mut model = Model::new(Conventions::default()).await;
+    let change = |id, at: usize, state| (id, put(&positions[at], (state, 0)));
+    let gone = |id, at| {
+        let (id, change) = change(id, at, 0);
+        (id, Event { step: Step::Gone(Some(Closure::Delete)), ..change })
+    };
+    let open = [1, 2, 3].into_iter().flat_map(|id| [change(id, 8, 1), change(id, 16, 1)]);
+    let closed = [4, 5].into_iter().flat_map(|id| [change(id, 8, 1), gone(id, 16)]);
+    let others = [gone(6, 16), change(7, 8, 1), change(8, 16, 2)];
+    assert!(model.guess(open.chain(closed).chain(others).collect()).await);
+
+    for (fresh, (id, at)) in (10..).zip([(1, 16), (2, 12), (3, 4), (4, 16), (5, 12), (6, 12)]) {
+        assert!(!model.guess(vec![change(id, at, 3), change(fresh, 30, 1)]).await, "key {id}");
+    }
+
+    // As if two writers had each found key 7 without a version.
+    model.fixture.sql("UPDATE $t SET id = 7 WHERE id = 8").await;
+    let moved = model.versions.remove(&8).unwrap();
+    model.versions.entry(7).or_default().extend(moved);
+    assert!(!model.guess(vec![change(7, 30, 3)]).await);
+    model.check().await;
+}
+
 #[tokio::test]
 async fn any_changes_in_any_order_give_the_derived_versions_and_write_only_differences() {
     let positions = positions(300);
@@ -152,16 +220,8 @@ async fn any_changes_in_any_order_give_the_derived_versions_and_write_only_diffe
         let mut changes = Vec::new();
         for id in 0..400 {
             for _ in 0..random.random_range(0..5) {
-                let step = match random.random_range(0..9) {
-                    0 => Step::Gone(Some(Closure::Delete)),
-                    1 => Step::Gone(Some(Closure::Expiry)),
-                    2 => Step::Put { opens: Some(true) },
-                    3 | 4 => Step::Put { opens: Some(false) },
-                    _ => Step::Put { opens: None },
-                };
-                let image = (random.random_range(0..=id as u8 % 4), random.random_range(0..99));
                 let position = &positions[random.random_range(0..12)];
-                changes.push((id, Event { position, step, image }));
+                changes.push((id, random_change(&mut random, id, position)));
             }
         }
         // More repeats than a version remembers, and in the last round a change among them.

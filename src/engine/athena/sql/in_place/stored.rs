@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
+use super::super::adopt::Span;
 use super::super::{alias, dates, key_aliases, quoted, table_name, time_literal};
 use super::{key_text, null};
+use crate::change::Time;
 use crate::change::verdict::Flaw;
-use crate::change::{Position, Time};
 use crate::engine::in_place::TableCopy;
 use crate::schema::table::{DELETED, END, POSITION, START};
 use crate::schema::{Column, ColumnType};
@@ -31,15 +32,12 @@ pub fn relation(copy: &TableCopy) -> String {
             own(DELETED, ColumnType::Boolean)
         ),
         Some(history) => {
-            let from = format!("coalesce({}, {})", own(&history.from, ColumnType::Timestamp), time_literal(Time::EPOCH));
-            let to = own(&history.to, ColumnType::Timestamp);
-            let is_open = format!("coalesce({to} >= {}, true)", time_literal(history.open_end.unwrap_or(Time::MAX)));
-            let active = format!("coalesce({}, {is_open})", own(&history.active, ColumnType::Boolean));
-            let adopted = |time: &str| format!("{} || '{}'", dates::time_text(time), Position::ADOPTED);
-            let (began, ended) = (adopted(&from), adopted(&format!("IF({is_open}, {from}, {to})")));
+            let [from, to] = [&history.from, &history.to].map(|it| own(it, ColumnType::Timestamp));
+            let Span { from, is_active: active, start: began, end: ended } =
+                Span::new(history, &from, &to, &own(&history.active, ColumnType::Boolean));
             format!(
                 "coalesce({position}, {began}) AS {POSITION}, coalesce({start}, {began}) AS {START},
-      IF({start} IS NOT NULL, {end}, IF(NOT {active}, {ended})) AS {END},
+      IF({start} IS NOT NULL, {end}, {ended}) AS {END},
       {start} IS NULL AS _cdc_is_unadopted, false AS _cdc_is_flagged,
       {from} AS _cdc_from, coalesce({to}, IF({active}, {max})) AS _cdc_to, {active} AS _cdc_is_active",
                 max = time_literal(Time::MAX),

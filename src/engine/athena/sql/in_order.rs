@@ -1,0 +1,107 @@
+//! The MERGE for a history's batch that follows all that is stored of its keys. Its versions are
+//! derived beforehand, so only each key's first one has to be joined to the open one.
+
+use itertools::Itertools;
+
+use super::history::{self, is_recent};
+use super::merge::{Merge, Parts, Statement};
+use super::stage::{FIRST, Staged};
+use super::{Changes, MAX_ARGUMENTS, alias, key_aliases, quoted, same_key, table_name};
+use crate::change::Time;
+use crate::change::versions::{Closure, MAX_REPEATS};
+use crate::config::Conventions;
+use crate::schema::table::{CLOSED_BY, END, OPENS, POSITION, REPEATS, REPEATS_SEPARATOR, START};
+use crate::schema::{Column, Table};
+
+/// Writes at least one row, or none if the batch needs `history::merge`.
+/// `staged` holds versions, and `earliest` is the lowest time among them.
+pub fn merge(
+    table: &Table,
+    conventions: &Conventions,
+    staged: &Staged,
+    earliest: Time,
+) -> Vec<Statement> {
+    let parts = Parts {
+        with: vec![staged.rows(), meetings(table, staged.rows, earliest)],
+        source: outcomes(table),
+        on: format!("{} AND _cdc_target.{END} IS NULL", history::same_version(table)),
+        values: history::values(conventions),
+        insert_if: "true".to_owned(),
+        update_if: "true".to_owned(),
+        delete_if: None,
+    };
+    Merge::new(table, parts).statements(table)
+}
+
+/// The stored version's value of an image column, by the column's place.
+fn old(at: usize) -> String {
+    format!("_cdc_old_{at}")
+}
+
+fn values(table: &Table) -> impl Iterator<Item = (usize, &Column)> {
+    table.image_columns().filter(|column| !table.is_key(&column.name)).enumerate()
+}
+
+/// Each staged version, and beside a key's first one every stored version that it can touch.
+/// The batch is in order if that is at most an older, open one. A missing file gives no rows, and
+/// a doubled open version one too many.
+fn meetings(table: &Table, count: usize, earliest: Time) -> String {
+    let old_values = values(table)
+        .map(|(at, column)| format!("_cdc_stored.{} AS {}", quoted(&column.name), old(at)));
+    let tracked = table.tracked_columns().collect_vec();
+    // Whole rows are compared because Athena fails on a long chain of conditions.
+    let same_values = tracked.chunks(MAX_ARGUMENTS).map(|columns| {
+        format!(
+            "\n        AND ROW({}) IS NOT DISTINCT FROM ROW({})",
+            columns.iter().map(|it| format!("_cdc_stored.{}", quoted(&it.name))).format(", "),
+            columns.iter().map(|it| format!("_cdc_staged.{}", alias(it))).format(", "),
+        )
+    });
+    // The stored side is on the left, so that the batch is the side held in memory.
+    format!(
+        "_cdc_met AS (
+    SELECT _cdc_staged.*, {old_values},
+      _cdc_stored.{START} AS _cdc_old_start, _cdc_stored.{POSITION} AS _cdc_old_position,
+      _cdc_stored.{OPENS} AS _cdc_old_opens, _cdc_stored.{REPEATS} AS _cdc_old_repeats,
+      _cdc_staged.{START} IS NOT DISTINCT FROM _cdc_staged.{END} AS _cdc_is_marker,
+      _cdc_stored.{START} IS NOT NULL AND _cdc_staged.{START} IS DISTINCT FROM _cdc_staged.{END}
+        AND NOT coalesce(_cdc_staged.{OPENS}, false){same_values} AS _cdc_continues,
+      count(*) OVER () = {count} AND {count} = count_if(_cdc_stored.{START} IS NULL
+        OR (_cdc_stored.{END} IS NULL AND _cdc_stored.{POSITION} < _cdc_staged.{START})) OVER () AS _cdc_is_in_order
+    FROM (SELECT * FROM {target} AS _cdc_stored WHERE {recent} AND {START} IS NOT NULL) AS _cdc_stored
+    RIGHT JOIN _cdc_staged ON {same_key} AND {FIRST}
+      AND coalesce(_cdc_stored.{END} >= _cdc_staged.{START}, true))",
+        old_values = old_values.format(", "),
+        same_values = same_values.format(""),
+        target = table_name(&table.name),
+        recent = is_recent("_cdc_stored", earliest),
+        same_key = same_key(table, "_cdc_stored", "_cdc_staged"),
+    )
+}
+
+/// A first version continues the open one or closes it. A marker that closes one is not kept.
+fn outcomes(table: &Table) -> String {
+    let image = values(table).map(|(at, column)| {
+        format!("IF(_cdc_closes, {}, {name}) AS {name}", old(at), name = alias(column))
+    });
+    let repeats = format!(
+        "split(concat_ws('{REPEATS_SEPARATOR}', _cdc_old_repeats, IF({OPENS} IS NULL, {START}), {REPEATS}), '{REPEATS_SEPARATOR}')"
+    );
+    format!(
+        "SELECT {keys}, {image},
+    IF(_cdc_closes OR _cdc_continues, _cdc_old_start, {START}) AS {START},
+    IF(_cdc_closes OR _cdc_continues, _cdc_old_opens, {OPENS}) AS {OPENS},
+    IF(_cdc_closes, _cdc_old_position, {POSITION}) AS {POSITION},
+    IF(_cdc_closes, {START}, {END}) AS {END},
+    IF(_cdc_closes AND NOT _cdc_is_marker, '{update}', {CLOSED_BY}) AS {CLOSED_BY},
+    CASE WHEN _cdc_closes THEN _cdc_old_repeats WHEN NOT _cdc_continues THEN {REPEATS}
+      ELSE nullif(array_join(reverse(slice(reverse({repeats}), 1, {MAX_REPEATS})), '{REPEATS_SEPARATOR}'), '') END AS {REPEATS}
+  FROM _cdc_met CROSS JOIN UNNEST(ARRAY[false, true]) AS _cdc_outcome (_cdc_closes)
+  WHERE _cdc_is_in_order AND IF(_cdc_closes,
+    _cdc_old_start IS NOT NULL AND NOT _cdc_continues,
+    _cdc_old_start IS NULL OR NOT _cdc_is_marker)",
+        keys = key_aliases(table),
+        image = image.format(", "),
+        update = Closure::Update.as_str(),
+    )
+}

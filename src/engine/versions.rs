@@ -1,0 +1,134 @@
+//! A history's changes and versions as Arrow rows, to and from `change::versions`. No I/O.
+
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray,
+    new_null_array,
+};
+use arrow_select::interleave::interleave;
+use itertools::Itertools;
+
+use super::rows::{flags, text_at, texts};
+use crate::change::versions::{self, Closure, Event, Step};
+use crate::change::{Position, Time};
+use crate::config::Conventions;
+use crate::error::Result;
+use crate::schema::table::{
+    CLOSED_BY, END, GONE, OPENS, POSITION, REPEATS, REPEATS_SEPARATOR, START,
+};
+use crate::schema::{Table, value_at};
+
+/// A row: which of the sources it is in, and where. The sources have one schema, and the first is
+/// the batch of changes.
+pub type Image = (usize, usize);
+pub type Version<'a> = versions::Version<'a, Image>;
+
+/// Gives the change in any row of a batch.
+pub fn changes<'a>(batch: &'a RecordBatch) -> Result<impl Fn(usize) -> Event<'a, Image> + Copy> {
+    let (positions, gone) = (texts(batch, POSITION)?, texts(batch, GONE)?);
+    let opens = flags(batch, OPENS)?;
+    Ok(move |row| {
+        let step = match text_at(gone, row) {
+            Some(cause) => Step::Gone(Closure::parse(cause)),
+            None => Step::Put { opens: opens.is_valid(row).then(|| opens.value(row)) },
+        };
+        Event { position: positions.value(row), step, image: (0, row) }
+    })
+}
+
+/// Tells whether two rows have the same tracked values.
+pub fn comparer(table: &Table, sources: &[RecordBatch]) -> Result<impl Fn(Image, Image) -> bool> {
+    let tracked = table.tracked_columns().map(|it| sources[0].schema_ref().index_of(&it.name));
+    let tracked: Vec<_> = tracked.try_collect()?;
+    Ok(move |a: Image, b: Image| {
+        let cell = |(source, row): Image, at: usize| (sources[source].column(at), row);
+        tracked.iter().all(|at| is_same(cell(a, *at), cell(b, *at)))
+    })
+}
+
+/// The versions that one of the sources stores.
+pub fn read(source: usize, rows: &RecordBatch) -> Result<impl Iterator<Item = Version<'_>>> {
+    let (starts, positions, ends) =
+        (texts(rows, START)?, texts(rows, POSITION)?, texts(rows, END)?);
+    let (causes, repeats, opens) =
+        (texts(rows, CLOSED_BY)?, texts(rows, REPEATS)?, flags(rows, OPENS)?);
+    Ok((0..rows.num_rows()).map(move |row| Version {
+        start: starts.value(row),
+        position: text_at(positions, row).unwrap_or(starts.value(row)),
+        end: text_at(ends, row),
+        closed_by: text_at(causes, row).and_then(Closure::parse),
+        opens: opens.is_valid(row).then(|| opens.value(row)),
+        repeats: text_at(repeats, row)
+            .map_or_else(Vec::new, |it| it.split(REPEATS_SEPARATOR).collect()),
+        image: (source, row),
+    }))
+}
+
+/// The versions as rows, in the schema of the sources.
+pub fn rows(
+    table: &Table,
+    conventions: &Conventions,
+    sources: &[RecordBatch],
+    versions: &[Version<'_>],
+) -> Result<RecordBatch> {
+    let Conventions { from, to, active, .. } = conventions;
+    let images: Vec<_> = versions.iter().map(|version| version.image).collect();
+    let nothing = (sources.len(), 0);
+    let images_but_markers: Vec<_> =
+        versions.iter().map(|it| if it.is_marker() { nothing } else { it.image }).collect();
+    let all = || versions.iter();
+    let times = |times: &mut dyn Iterator<Item = Option<Time>>| -> ArrayRef {
+        Arc::new(times.map(|time| Some(time?.micros())).collect::<TimestampMicrosecondArray>())
+    };
+    let schema = sources[0].schema();
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| -> Result<ArrayRef> {
+        Ok(match field.name().as_str() {
+            START => text_array(all().map(|it| Some(it.start))),
+            POSITION => text_array(all().map(|it| Some(it.position))),
+            END => text_array(all().map(|it| it.end)),
+            CLOSED_BY => text_array(all().map(|it| it.closed_by.map(Closure::as_str))),
+            OPENS => Arc::new(all().map(|it| it.opens).collect::<BooleanArray>()),
+            REPEATS => {
+                let joined = |it: &Version<'_>| {
+                    (!it.repeats.is_empty()).then(|| it.repeats.join(REPEATS_SEPARATOR))
+                };
+                Arc::new(all().map(joined).collect::<StringArray>())
+            }
+            name if name == active => {
+                Arc::new(all().map(|it| it.end.is_none()).collect::<BooleanArray>())
+            }
+            name if name == from => times(&mut all().map(|it| Position::time_of(it.start))),
+            name if name == to => {
+                times(&mut all().map(|it| conventions.to_value(it.end.and_then(Position::time_of))))
+            }
+            _ if sources.iter().all(|rows| rows.column(at).null_count() == rows.num_rows()) => {
+                new_null_array(field.data_type(), versions.len())
+            }
+            name => {
+                let null = new_null_array(field.data_type(), 1);
+                let values = sources.iter().map(|rows| rows.column(at)).chain([&null]);
+                let rows = if table.is_key(name) { &images } else { &images_but_markers };
+                interleave(&values.map(AsRef::as_ref).collect_vec(), rows)?
+            }
+        })
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.try_collect()?)?)
+}
+
+/// Goes through `texts` twice, to size the array first.
+fn text_array<'a>(texts: impl Iterator<Item = Option<&'a str>> + Clone) -> ArrayRef {
+    let bytes = texts.clone().flatten().map(str::len).sum();
+    let mut array = StringBuilder::with_capacity(texts.size_hint().0, bytes);
+    array.extend(texts);
+    Arc::new(array.finish())
+}
+
+fn is_same((a, a_row): (&ArrayRef, usize), (b, b_row): (&ArrayRef, usize)) -> bool {
+    match (a.as_string_opt(), b.as_string_opt()) {
+        (Some(a), Some(b)) => text_at(a, a_row) == text_at(b, b_row),
+        _ => value_at(a, a_row) == value_at(b, b_row),
+    }
+}
