@@ -187,15 +187,8 @@ impl<'a> Smoke<'a> {
 
     async fn history(&self) -> Result<()> {
         let state = |name| format!(r#""state":{{"S":"{name}"}}"#);
-        apply(
-            &self.history,
-            &[
-                (10, 1, Some(&state("new"))),
-                (30, 1, Some(&state("sent"))),
-                (10, 2, Some(&state("new"))),
-            ],
-        )
-        .await?;
+        apply(&self.history, &[(10, 1, Some(&state("new"))), (10, 2, Some(&state("new")))]).await?;
+        apply(&self.history, &[(30, 1, Some(&state("sent")))]).await?;
         apply(&self.history, &[(20, 1, Some(&state("paid"))), (40, 2, None)]).await?;
         // It finds no row to adopt, but the engine must accept it.
         self.write(Write::AdoptVersions { table: &self.table(&self.history).await? }).await?;

@@ -257,6 +257,15 @@ fn a_bad_record_is_set_aside_and_replays_once_mended() {
     assert_holds_story(&lake);
 }
 
+#[test]
+fn a_failed_run_does_not_count_the_records_that_it_had_only_read_ahead() {
+    let lake = Lake::new(Backend::Local);
+    lake.replay(&[insert(1, json!({ "id": 1 }))], &[]).ok();
+    let records = [2, 3, 4].map(|id| insert(id, json!({ "id": id })));
+    let run = lake.replay(&records, &["--mode", "scd2", "--batch-size", "1"]).exits(2);
+    assert_eq!(run.json()["records"], 1);
+}
+
 mod stack {
     use super::*;
     use crate::support::stack::{bucket, put_object};

@@ -205,6 +205,18 @@ async fn a_removal_that_stops_before_its_delete_shows_the_last_image_until_a_ret
 }
 
 #[tokio::test]
+async fn removals_from_over_a_hundred_partitions_of_a_large_mirror_are_all_applied() {
+    let fixture = Fixture::partitioned(&[("id", "string")], None, Some("id")).await;
+    fixture.engine.sizes.set(&fixture.table.name, Size::Large);
+    let ids = (100..202).map(|id| id.to_string()).collect_vec();
+    for some in ids.chunks(51) {
+        fixture.merge(&some.iter().map(|id| put(id, 1)).collect_vec()).await;
+    }
+    assert_eq!(fixture.merge(&ids[1..].iter().map(|id| recall(id, 2)).collect_vec()).await, 101);
+    fixture.assert_holds(&[put("100", 1)]).await;
+}
+
+#[tokio::test]
 async fn a_run_sweeps_all_of_a_large_mirror_only_if_another_writer_has_committed() {
     let mut fixture = Fixture::new(&[("id", "string")], None).await;
     let name = &fixture.table.name.clone();

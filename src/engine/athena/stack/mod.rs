@@ -26,6 +26,15 @@ struct Fixture {
 impl Fixture {
     /// The first column is the key. A history's `note` is not tracked.
     async fn new(columns: &[(&str, &str)], history: Option<Conventions>) -> Self {
+        let active = history.as_ref().map(|history| history.active.clone());
+        Self::partitioned(columns, history, active.as_deref()).await
+    }
+
+    async fn partitioned(
+        columns: &[(&str, &str)],
+        history: Option<Conventions>,
+        partition: Option<&str>,
+    ) -> Self {
         let bucket = std::env::var("DYNABERG_TEST_BUCKET").expect("run these with `make test`");
         let database = format!("engine_{}", Uuid::new_v4().simple());
         let options = Options::from_toml(&format!("warehouse = 's3://{bucket}/{database}'"));
@@ -41,8 +50,7 @@ impl Fixture {
             .map(|(name, kind)| Column::new(*name, kind.parse().unwrap()))
             .chain(Table::own_columns(&format, history.as_ref(), false).unwrap())
             .collect_vec();
-        let partition_by: Vec<Partition> =
-            history.iter().map(|history| history.active.parse().unwrap()).collect();
+        let partition_by: Vec<Partition> = partition.iter().map(|it| it.parse().unwrap()).collect();
         let table = Table { name, columns, format, history, tracking };
         let fixture = Self { engine, table };
         let (name, columns) = (&fixture.table.name, &fixture.table.columns);
