@@ -6,6 +6,8 @@ from statistics import median
 from harness import Finished, Lake, show
 from workload import Workload, write
 
+ATHENA = ("--engine", "athena")
+
 
 def loaded(folder: Path, work: Workload, mode: str, on_s3: bool, rounds: int = 1) -> Lake:
     """A maintained table in which every key was put `rounds` times."""
@@ -48,10 +50,9 @@ def native(folder: Path) -> None:
     )
 
 
-def scanned(folder: Path, lake: Lake, work: Workload) -> float:
+def scanned(run: Finished) -> float:
     """Megabytes, over every statement of the run."""
-    report = batch(folder, lake, work, "--engine", "athena").report
-    return float(report["tables"][0]["bytes_scanned"] / 1e6)
+    return float(run.report["tables"][0]["bytes_scanned"] / 1e6)
 
 
 def athena(folder: Path) -> None:
@@ -62,7 +63,7 @@ def athena(folder: Path) -> None:
     size = int(snapshot.summary["total-files-size"] or 0) / 1e6
     for case, has_old_images in (("", True), (", no old images", False)):
         work.has_old_images = has_old_images
-        read = scanned(folder, lake, work)
+        read = scanned(batch(folder, lake, work, *ATHENA))
         lake.check(work.mirror())
         show(
             f"athena upsert{case}, scanned",
@@ -77,10 +78,14 @@ def athena(folder: Path) -> None:
         lake = loaded(folder, work, "scd2", on_s3=True, rounds=rounds)
         # In order: the batch is from a later second than any closed version.
         work.serial += 100
-        reads.append(scanned(folder, lake, work))
+        reads.append(scanned(batch(folder, lake, work, *ATHENA)))
         lake.check(work.versions())
     case = "athena scd2, scanned, ten closed versions a key"
     show(case, f"{reads[1]:.1f} MB", f"none {reads[0]:.1f} MB", reads[1] / reads[0])
+    again = scanned(lake.run("replay", folder / "batch.json", *ATHENA))
+    lake.check(work.versions())
+    case = "athena scd2, scanned, the same batch again"
+    show(case, f"{again:.1f} MB", f"in order {reads[1]:.1f} MB", again / reads[1])
 
 
 def latency(folder: Path) -> None:
