@@ -164,11 +164,15 @@ mod stack {
         }
     }
 
+    fn on_merge(effect: &str) -> Value {
+        json!({ "action": "athena:StartQueryExecution", "contains": "MERGE", "effect": effect })
+    }
+
     /// Replays two batches, with the first MERGE held until the second's tombstone has been tried.
     fn replay_with_tombstones_ahead(lake: &Lake) -> Value {
         let item = |id| json!({ "id": id });
         let records = [insert(1, item(1)), insert(2, item(2)), remove(3, item(1))];
-        lake.fault(json!({ "action": "athena:StartQueryExecution", "contains": "MERGE", "effect": "hold" }));
+        lake.fault(on_merge("hold"));
         std::thread::scope(|scope| {
             let run = scope.spawn(|| lake.replay(&records, &["--batch-size", "2"]));
             wait_for("the INSERT beside the MERGE", || {
@@ -188,8 +192,35 @@ mod stack {
         assert_eq!(replay_with_tombstones_ahead(&lake)["rows_written"], 3);
         assert_eq!(queries(&lake, "INSERT").len(), 1);
         assert_eq!(stack::list_objects(&format!("{}/_dynaberg/staging", lake.id)), [] as [&str; 0]);
-        lake.replay(&[insert(1, json!({ "id": 1 }))], &[]).ok();
         assert_eq!(lake.lines("id", &[]), ["2"]);
+    }
+
+    #[test]
+    fn tombstones_that_were_written_ahead_stop_a_late_put_in_every_later_batch() {
+        let (lake, item) = (Lake::new(Backend::Athena), |id| json!({ "id": id }));
+        let late = [insert(2, item(2)), insert(3, item(2))];
+        let records = [&[insert(1, item(1)), remove(9, item(2))][..], &late].concat();
+        let report = lake.replay(&records, &["--batch-size", "1"]).ok().table();
+        assert_eq!(report["rows_written"], 1);
+    }
+
+    #[test]
+    fn a_merge_that_is_retried_still_does_not_heed_them() {
+        let lake = Lake::new(Backend::Athena);
+        lake.fault(on_merge("fail_query"));
+        let report = replay_with_tombstones_ahead(&lake);
+        assert_eq!([&report["conflicts"], &report["rows_written"]], [1, 3]);
+    }
+
+    #[test]
+    fn a_removal_that_is_not_in_the_kept_log_yet_gets_no_tombstone() {
+        let lake = Lake::new(Backend::Athena);
+        let mut denial = on_merge("fail_query");
+        denial["message"] = json!("PERMISSION_DENIED: Access Denied");
+        lake.fault(denial);
+        let records = [insert(1, json!({ "id": 1 })), remove(2, json!({ "id": 1 }))];
+        lake.replay(&records, &["--batch-size", "1", "--keep-log"]).exits(1);
+        assert_eq!(queries(&lake, "INSERT"), [] as [Value; 0]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
@@ -28,6 +28,8 @@ struct Queue {
     announced: watch::Sender<Option<Announced>>,
     /// The batch whose tombstones were last written ahead.
     buried: Option<RecordBatch>,
+    /// The batch being merged and its `Turn::written_at`, which a retry keeps.
+    in_hand: Option<(RecordBatch, Time)>,
 }
 
 struct Announced {
@@ -36,16 +38,14 @@ struct Announced {
     batch: RecordBatch,
 }
 
-/// One merge's chance to work ahead.
+/// One batch's chance to work ahead.
+#[derive(Clone)]
 pub struct Turn {
+    /// Whether its own tombstones were written ahead.
+    pub is_buried: bool,
     /// Marks the next batch's tombstones, which this one must not heed.
     pub written_at: Time,
     announced: watch::Receiver<Option<Announced>>,
-}
-
-/// Whether they are clones. A batch that was made again is another.
-fn is_same(a: &RecordBatch, b: &RecordBatch) -> bool {
-    a.columns().iter().zip(b.columns()).all(|(a, b)| Arc::ptr_eq(a, b))
 }
 
 impl Ahead {
@@ -61,15 +61,20 @@ impl Ahead {
 
     /// `None` if nobody announces this table's batches.
     pub fn turn(&self, name: &TableName, batch: &RecordBatch) -> Option<Turn> {
-        let queues = self.queues();
-        let announced = &queues.get(name)?.announced;
-        announced.send_modify(|next| drop(next.take_if(|next| is_same(&next.batch, batch))));
-        Some(Turn { written_at: Time::now(), announced: announced.subscribe() })
+        let mut queues = self.queues();
+        let Queue { announced, buried, in_hand } = queues.get_mut(name)?;
+        announced.send_modify(|next| drop(next.take_if(|next| next.batch == *batch)));
+        in_hand.take_if(|(earlier, _)| earlier != batch);
+        let (_, written_at) = in_hand.get_or_insert_with(|| (batch.clone(), Time::now()));
+        Some(Turn {
+            is_buried: buried.as_ref() == Some(batch),
+            written_at: *written_at,
+            announced: announced.subscribe(),
+        })
     }
 
-    pub fn is_buried(&self, name: &TableName, batch: &RecordBatch) -> bool {
-        let queues = self.queues();
-        queues.get(name).and_then(|it| it.buried.as_ref()).is_some_and(|it| is_same(it, batch))
+    fn is_buried(&self, name: &TableName, batch: &RecordBatch) -> bool {
+        self.queues().get(name).is_some_and(|queue| queue.buried.as_ref() == Some(batch))
     }
 }
 

@@ -4,6 +4,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use uuid::Uuid;
 
+use super::ahead::Turn;
 use super::client::Outcome;
 use super::sql::merge::{Role, Statement, clauses_per_statement};
 use super::sql::mirror::{Outline, Removals};
@@ -16,6 +17,9 @@ use crate::engine::{Written, glue};
 use crate::error::Result;
 use crate::schema::Table;
 use crate::schema::table::{GONE, POSITION, RECALLED};
+
+const ONLY_IF_LATE: &str =
+    "The next MERGE runs only if this one writes no row, as with a late change.";
 
 /// The time of a batch's oldest change.
 pub(super) fn earliest(batch: &RecordBatch) -> Time {
@@ -53,8 +57,8 @@ impl Athena {
         if can_guess(table) {
             let rows = in_order::versions(table, conventions, batch)?.num_rows();
             let versions = unstaged(Stage::for_versions(&self.warehouse, table), rows);
-            script.extend(texts(sql::in_order::merge(table, conventions, &versions, earliest)));
-            script.push("-- and only if that writes no row, as with a late change:".to_owned());
+            let short = texts(sql::in_order::merge(table, conventions, &versions, earliest));
+            script.extend(short.map(|sql| format!("{sql}\n/* {ONLY_IF_LATE} */")));
         }
         script.extend(texts(
             history::merge(table, conventions, &changes, earliest).statements(table),
@@ -64,9 +68,14 @@ impl Athena {
 
     pub(super) async fn merge(&self, table: &Table, batch: &RecordBatch) -> Result<Written> {
         let mut written = Written::default();
+        let turn = self.ahead.turn(&table.name, batch);
         let mut parts = vec![batch.clone()];
         while let Some(mut part) = parts.pop() {
-            let Err(failure) = self.merge_part(table, &part, &mut written).await? else {
+            let outcome = match &table.history {
+                Some(history) => self.merge_history(table, history, &part, &mut written).await?,
+                None => self.merge_mirror(table, &part, turn.clone(), &mut written).await?,
+            };
+            let Err(failure) = outcome else {
                 continue;
             };
             if !failure.has_too_many_partitions() || part.num_rows() == 1 {
@@ -86,18 +95,6 @@ impl Athena {
             parts.extend(split::halves(table, &part)?.into_iter().rev());
         }
         Ok(written)
-    }
-
-    async fn merge_part(
-        &self,
-        table: &Table,
-        part: &RecordBatch,
-        written: &mut Written,
-    ) -> Result<Outcome<()>> {
-        match &table.history {
-            Some(conventions) => self.merge_history(table, conventions, part, written).await,
-            None => self.merge_mirror(table, part, written).await,
-        }
     }
 
     async fn merge_history(
@@ -132,10 +129,10 @@ impl Athena {
         &self,
         table: &Table,
         part: &RecordBatch,
+        turn: Option<Turn>,
         written: &mut Written,
     ) -> Result<Outcome<()>> {
         let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
-        let turn = self.ahead.turn(&table.name, part);
         let next_written_at = turn.as_ref().map(|turn| turn.written_at);
         let outline = Outline { next_written_at, ..self.outline(table, part) };
         self.own_writes.begin_merge(&table.name, outline.earliest);
@@ -143,7 +140,7 @@ impl Athena {
             .into_iter()
             .partition(|statement| statement.role == Role::Tombstones);
         let mut outcome = Ok(());
-        if !self.ahead.is_buried(&table.name, part) {
+        if !turn.as_ref().is_some_and(|turn| turn.is_buried) {
             outcome = self.run_all(table, &burial, written).await?;
         }
         if outcome.is_ok() {

@@ -77,7 +77,10 @@ impl Writer {
             (share, early)
         });
         let (share, early) = drafted.await?;
-        if let Some(EarlyDraft { draft, .. }) = &early {
+        // A kept log must have a removal before anything can apply it.
+        if let Some(EarlyDraft { draft, .. }) = &early
+            && !self.context.settings.keep_log
+        {
             self.context.engine.announce(&draft.table, draft.batch());
         }
         Ok((share, early))

@@ -32,7 +32,7 @@ pub fn merge(
     let parts = Parts {
         with: vec![staged.checked_rows(table), events(table, earliest), versions(table)],
         source: differences(table),
-        on: format!("{}\n  AND {}", same_version(table), is_recent("_cdc_target", earliest)),
+        on: same_version(table, earliest),
         values: values(conventions),
         insert_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
         update_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
@@ -41,9 +41,13 @@ pub fn merge(
     Merge::new(table, parts)
 }
 
-pub(super) fn same_version(table: &Table) -> String {
-    let same_key = same_key(table, "_cdc_target", "_cdc_source");
-    format!("{same_key} AND _cdc_target.{START} = _cdc_source.{START}")
+/// Iceberg may judge a conflict by this condition, so it takes in every row that the source reads.
+pub(super) fn same_version(table: &Table, earliest: Time) -> String {
+    format!(
+        "{} AND _cdc_target.{START} = _cdc_source.{START}\n  AND {}",
+        same_key(table, "_cdc_target", "_cdc_source"),
+        is_recent("_cdc_target", earliest)
+    )
 }
 
 /// The columns outside the image, from a source that has all of them but the dates and the flag.

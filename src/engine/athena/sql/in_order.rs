@@ -24,7 +24,7 @@ pub fn merge(
     let parts = Parts {
         with: vec![staged.rows(), meetings(table, staged.rows, earliest)],
         source: outcomes(table),
-        on: format!("{} AND _cdc_target.{END} IS NULL", history::same_version(table)),
+        on: history::same_version(table, earliest),
         values: history::values(conventions),
         insert_if: "true".to_owned(),
         update_if: "true".to_owned(),
@@ -33,28 +33,25 @@ pub fn merge(
     Merge::new(table, parts).statements(table)
 }
 
-/// The stored version's value of an image column, by the column's place.
-fn old(at: usize) -> String {
-    format!("_cdc_old_{at}")
-}
-
-fn values(table: &Table) -> impl Iterator<Item = (usize, &Column)> {
-    table.image_columns().filter(|column| !table.is_key(&column.name)).enumerate()
+/// The image without the key, and the name of the stored version's value of each.
+fn values(table: &Table) -> impl Iterator<Item = (&Column, String)> {
+    let columns = table.image_columns().filter(|column| !table.is_key(&column.name));
+    columns.enumerate().map(|(at, column)| (column, format!("_cdc_old_{at}")))
 }
 
 /// Each staged version, and beside a key's first one every stored version that it can touch.
 /// The batch is in order if that is at most an older, open one. A missing file gives no rows, and
 /// a doubled open version one too many.
 fn meetings(table: &Table, count: usize, earliest: Time) -> String {
-    let old_values = values(table)
-        .map(|(at, column)| format!("_cdc_stored.{} AS {}", quoted(&column.name), old(at)));
-    let tracked = table.tracked_columns().collect_vec();
+    let renamed = values(table).map(|(column, old)| format!("{} AS {old}", quoted(&column.name)));
+    let tracked = values(table).filter(|(column, _)| table.tracked_columns().contains(column));
+    let tracked = tracked.collect_vec();
     // Whole rows are compared because Athena fails on a long chain of conditions.
     let same_values = tracked.chunks(MAX_ARGUMENTS).map(|columns| {
         format!(
             "\n        AND ROW({}) IS NOT DISTINCT FROM ROW({})",
-            columns.iter().map(|it| format!("_cdc_stored.{}", quoted(&it.name))).format(", "),
-            columns.iter().map(|it| format!("_cdc_staged.{}", alias(it))).format(", "),
+            columns.iter().map(|(_, old)| old).format(", "),
+            columns.iter().map(|(column, _)| alias(column)).format(", "),
         )
     });
     // The stored side is on the left, so that the batch is the side held in memory.
@@ -68,10 +65,13 @@ fn meetings(table: &Table, count: usize, earliest: Time) -> String {
         AND NOT coalesce(_cdc_staged.{OPENS}, false){same_values} AS _cdc_continues,
       count(*) OVER () = {count} AND {count} = count_if(_cdc_stored.{START} IS NULL
         OR (_cdc_stored.{END} IS NULL AND _cdc_stored.{POSITION} < _cdc_staged.{START})) OVER () AS _cdc_is_in_order
-    FROM (SELECT * FROM {target} AS _cdc_stored WHERE {recent} AND {START} IS NOT NULL) AS _cdc_stored
+    FROM (SELECT {keys}, {START}, {POSITION}, {END}, {OPENS}, {REPEATS}, {renamed}
+      FROM {target} AS _cdc_stored WHERE {recent} AND {START} IS NOT NULL) AS _cdc_stored
     RIGHT JOIN _cdc_staged ON {same_key} AND {FIRST}
       AND coalesce(_cdc_stored.{END} >= _cdc_staged.{START}, true))",
-        old_values = old_values.format(", "),
+        old_values = values(table).map(|(_, old)| old).format(", "),
+        keys = table.key_columns().map(|key| quoted(&key.name)).format(", "),
+        renamed = renamed.format(", "),
         same_values = same_values.format(""),
         target = table_name(&table.name),
         recent = is_recent("_cdc_stored", earliest),
@@ -81,8 +81,8 @@ fn meetings(table: &Table, count: usize, earliest: Time) -> String {
 
 /// A first version continues the open one or closes it. A marker that closes one is not kept.
 fn outcomes(table: &Table) -> String {
-    let image = values(table).map(|(at, column)| {
-        format!("IF(_cdc_closes, {}, {name}) AS {name}", old(at), name = alias(column))
+    let image = values(table).map(|(column, old)| {
+        format!("IF(_cdc_closes, {old}, {name}) AS {name}", name = alias(column))
     });
     let repeats = format!(
         "split(concat_ws('{REPEATS_SEPARATOR}', _cdc_old_repeats, IF({OPENS} IS NULL, {START}), {REPEATS}), '{REPEATS_SEPARATOR}')"

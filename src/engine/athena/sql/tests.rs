@@ -63,6 +63,23 @@ fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
 }
 
 #[test]
+fn a_historys_short_merge_fits_wherever_its_full_one_does() {
+    for length in [3, 32, 255] {
+        let column = |at| Column::new(format!("{at:0length$}"), ColumnType::Timestamp);
+        let key = Column::new("id", ColumnType::String);
+        let table = table(std::iter::once(key).chain((1..199).map(column)).collect());
+        let dates = Conventions::default();
+        let staged = |stage| Staged { stage, id: Uuid::nil(), rows: 1 };
+        let [changes, versions] = [Stage::for_changes, Stage::for_versions]
+            .map(|stage| staged(stage(&warehouse("s3://b"), &table)));
+        let full = history::merge(&table, &dates, &changes, Time::EPOCH).statements(&table);
+        let short = in_order::merge(&table, &dates, &versions, Time::EPOCH);
+        assert_eq!(short.len(), 1);
+        assert!(short[0].sql.len() <= full[0].sql.len().max(262_144), "names of {length}");
+    }
+}
+
+#[test]
 fn a_stage_is_named_by_its_schema_and_its_warehouse() {
     let name = |location, kind| {
         let table = table(vec![Column::new("id", kind)]);
