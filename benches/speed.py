@@ -12,6 +12,8 @@ import peers
 from harness import Lake, check_rows, show, timed
 from workload import Row, Workload, write
 
+ROUNDS = 5
+
 
 def rate(count: int, seconds: float) -> str:
     return f"{count / seconds:,.0f}/s" if count > 100 * seconds else f"{count / seconds:.1f}/s"
@@ -23,20 +25,31 @@ def replay(lake: Lake, expected: list[Row], *arguments: object) -> float:
     return seconds
 
 
+def medians(rounds: list[tuple[float, ...]]) -> list[float]:
+    """Of each contestant. They take turns, since the machine's speed drifts."""
+    return [median(times) for times in zip(*rounds, strict=True)]
+
+
 def native(folder: Path) -> None:
     work, count = Workload(20_000), 50_000
     path = write(folder / "upsert.json", work.changes(count))
-    ours = median(replay(Lake(folder), work.mirror(), path, "--batch-size", 5000) for _ in range(3))
-    lake = Lake(folder)
-    theirs = timed(lambda: peers.pyiceberg_upsert(lake, path, 5000))
-    lake.check(work.mirror())
+    rounds: list[tuple[float, ...]] = []
+    for _ in range(ROUNDS):
+        ours = replay(Lake(folder), work.mirror(), path, "--batch-size", 5000)
+        lake = Lake(folder)
+        rounds.append((ours, timed(partial(peers.pyiceberg_upsert, lake, path, 5000))))
+        lake.check(work.mirror())
+    ours, theirs = medians(rounds)
     show("native upsert", rate(count, ours), f"PyIceberg {rate(count, theirs)}", theirs / ours)
 
     work, count = Workload(100_000), 500_000
     path, output = write(folder / "scd2.json", work.changes(count)), folder / "history.parquet"
-    ours = median(replay(Lake(folder), work.versions(), path, "--mode", "scd2") for _ in range(3))
-    theirs = median(timed(lambda: peers.duckdb_history(path, output)) for _ in range(3))
-    check_rows(pyarrow.parquet.read_table(output), work.versions())
+    rounds = []
+    for _ in range(ROUNDS):
+        ours = replay(Lake(folder), work.versions(), path, "--mode", "scd2")
+        rounds.append((ours, timed(lambda: peers.duckdb_history(path, output))))
+        check_rows(pyarrow.parquet.read_table(output), work.versions())
+    ours, theirs = medians(rounds)
     show("native scd2", rate(count, ours), f"DuckDB {rate(count, theirs)}", theirs / ours)
     print(f"\nA record has {path.stat().st_size / count:.0f} bytes on average.\n")
 
@@ -49,15 +62,15 @@ def athena(folder: Path) -> None:
     settings = ("--engine", "athena", "--batch-size", 5000)
     work, count = Workload(10_000), 30_000
     path = write(folder / "athena.json", work.changes(count))
-    rounds = []
-    for _ in range(4):
+    rounds: list[tuple[float, ...]] = []
+    for _ in range(1 + ROUNDS):
         upsert = replay(Lake(folder, on_s3=True), work.mirror(), path, *settings)
         scd2 = replay(Lake(folder, on_s3=True), work.versions(), path, "--mode", "scd2", *settings)
         lake = Lake(folder, on_s3=True)
         rounds.append((upsert, scd2, timed(partial(peers.awswrangler_upsert, lake, path, 5000))))
         lake.check(work.mirror())
-    # The JVM compiles as it goes, so all take turns, and the first round does not count.
-    upsert, scd2, theirs = map(median, zip(*rounds[1:], strict=True))
+    # The JVM compiles as it goes, so the first round does not count.
+    upsert, scd2, theirs = medians(rounds[1:])
     few = write(folder / "few.json", work.changes(20))
     each = timed(lambda: peers.statement_per_record(lake, few)) / 20
     lake.check(work.mirror())

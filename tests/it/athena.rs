@@ -67,17 +67,19 @@ mod stack {
     }
 
     #[test]
-    fn a_merge_whose_staged_file_is_missing_fails_and_is_staged_again() {
+    fn a_batch_whose_staged_file_is_missing_fails_and_is_staged_again() {
         for mode in ["upsert", "scd2"] {
             let lake = Lake::new(Backend::Athena);
             // A history's first MERGE writes nothing, and leaves the batch to the second.
             let missing = if mode == "scd2" { 2 } else { 1 };
             lake.fault(json!({ "action": "s3:PutObject", "contains": "staging/", "effect": "swallow", "times": missing }));
             lake.replay(&[insert(1, json!({ "id": 1 }))], &["--mode", mode]).ok();
-            let merges = queries(&lake, "MERGE").split_off(missing - 1);
-            assert_eq!(field(&merges, "state"), ["FAILED", "SUCCEEDED"]);
-            assert!(field(&merges, "error")[0].contains("_cdc_staged_rows_found 0"));
-            assert_eq!(merges[1]["update_count"], 1);
+            let mut all = queries(&lake, "");
+            all.retain(|query| !query["sql"].as_str().unwrap().starts_with("DELETE"));
+            let last = all.split_off(all.len() - 2);
+            assert_eq!(field(&last, "state"), ["FAILED", "SUCCEEDED"]);
+            assert!(field(&last, "error")[0].contains("_cdc_staged_rows_found 0"));
+            assert_eq!(last[1]["update_count"], 1);
         }
     }
 

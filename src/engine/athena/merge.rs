@@ -8,7 +8,7 @@ use super::ahead::Turn;
 use super::client::Outcome;
 use super::sql::merge::{Role, Statement, clauses_per_statement};
 use super::sql::mirror::{Outline, Removals};
-use super::sql::stage::{Stage, Staged};
+use super::sql::stage::{ReadOnce, Stage, Staged};
 use super::sql::{self, history, mirror};
 use super::{Athena, in_order, metadata, split};
 use crate::change::{Position, Time};
@@ -51,7 +51,12 @@ impl Athena {
         let texts = |statements: Vec<Statement>| statements.into_iter().map(|it| it.sql);
         let changes = unstaged(Stage::for_changes(&self.warehouse, table), batch.num_rows());
         let Some(conventions) = &table.history else {
-            return Ok(texts(mirror::apply(table, &changes, self.outline(table, batch))).collect());
+            return Ok(texts(mirror::apply(
+                table,
+                &ReadOnce(&changes),
+                self.outline(table, batch),
+            ))
+            .collect());
         };
         let (mut script, earliest) = (Vec::new(), earliest(batch));
         if can_guess(table) {
@@ -136,8 +141,9 @@ impl Athena {
         let next_written_at = turn.as_ref().map(|turn| turn.written_at);
         let outline = Outline { next_written_at, ..self.outline(table, part) };
         self.own_writes.begin_merge(&table.name, outline.earliest);
-        let (burial, changes): (Vec<_>, Vec<_>) = mirror::apply(table, &staged, outline)
+        let (burial, changes): (Vec<_>, Vec<_>) = mirror::apply(table, &ReadOnce(&staged), outline)
             .into_iter()
+            .chain([Statement { sql: staged.check(), role: Role::Checks }])
             .partition(|statement| statement.role == Role::Tombstones);
         let mut outcome = Ok(());
         if !turn.as_ref().is_some_and(|turn| turn.is_buried) {
@@ -160,16 +166,20 @@ impl Athena {
         statements: &[Statement],
         written: &mut Written,
     ) -> Result<Outcome<()>> {
+        let mut rows = 0;
         for Statement { sql, role } in statements {
+            if *role == Role::Checks && rows > 0 {
+                continue;
+            }
             let finished = match self.client.attempt(&table.name, sql, Vec::new()).await? {
                 Ok(finished) => finished,
                 Err(failure) => return Ok(Err(failure)),
             };
             written.bytes_scanned += finished.bytes_scanned;
-            if *role == Role::Tombstones {
+            if matches!(role, Role::Tombstones | Role::Checks) {
                 continue;
             }
-            let rows = self.client.update_count(&finished.id).await?;
+            rows = self.client.update_count(&finished.id).await?;
             written.rows += if *role == Role::Changes { rows } else { 0 };
             if rows > 0 {
                 self.own_writes.add_commit(&table.name);

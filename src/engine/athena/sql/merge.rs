@@ -22,6 +22,8 @@ pub enum Role {
     Changes,
     /// Deletes rows that an earlier statement has counted.
     Clears,
+    /// Fails if the staged batch is missing. Not run if the statement before it wrote a row.
+    Checks,
 }
 
 /// Conditions and values name the table `_cdc_target`, and the rows of `source` `_cdc_source`.

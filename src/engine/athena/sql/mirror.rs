@@ -3,9 +3,7 @@
 use itertools::Itertools;
 
 use super::merge::{Merge, Parts, Role, Statement};
-use super::{
-    Changes, alias, key_aliases, position_bound, quoted, same_key, table_name, time_literal,
-};
+use super::{Changes, alias, position_bound, quoted, same_key, table_name, time_literal};
 use crate::change::Time;
 use crate::schema::table::{GONE, POSITION, WRITTEN_AT};
 use crate::schema::{Column, Table};
@@ -22,22 +20,21 @@ fn key_names(table: &Table) -> String {
 }
 
 /// Writes the batch's removals to the tombstones, by default at Athena's time. It has no check of
-/// the staged rows: the MERGE that follows has one, and a retry repeats both.
+/// the staged rows: the batch's last statement has one, and a retry repeats all.
 pub fn bury(table: &Table, staged: &impl Changes, earliest: Time, at: Option<Time>) -> String {
     let now = "CAST(current_timestamp AT TIME ZONE 'UTC' AS timestamp(6))";
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
 WITH {staged}
-SELECT {keys}, {POSITION}, {written_at}
-FROM _cdc_staged
-WHERE {GONE} IS NOT NULL AND NOT EXISTS (
-  SELECT 1 FROM {tombstones} AS _cdc_tombstone
-  WHERE {same_key} AND _cdc_tombstone.{POSITION} >= _cdc_staged.{POSITION}
-    AND _cdc_tombstone.{POSITION} >= {bound})",
+SELECT {keys}, _cdc_staged.{POSITION}, {written_at}
+FROM _cdc_staged LEFT JOIN {tombstones} AS _cdc_tombstone
+  ON {same_key} AND _cdc_tombstone.{POSITION} >= _cdc_staged.{POSITION}
+    AND _cdc_tombstone.{POSITION} >= {bound}
+WHERE {GONE} IS NOT NULL AND _cdc_tombstone.{POSITION} IS NULL",
         tombstones = table_name(&table.name.tombstones()),
         names = key_names(table),
         staged = staged.rows(),
-        keys = key_aliases(table),
+        keys = table.key_columns().map(|key| format!("_cdc_staged.{}", alias(key))).format(", "),
         written_at = at.map_or_else(|| now.to_owned(), time_literal),
         same_key = same_key(table, "_cdc_tombstone", "_cdc_staged"),
         bound = position_bound(earliest),

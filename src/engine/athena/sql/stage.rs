@@ -111,6 +111,38 @@ impl Staged {
     pub fn file(&self) -> Location {
         self.stage.location.join(&format!("{}/batch.parquet", self.id.simple()))
     }
+
+    /// True, or a failure if `count` is not the number of rows that were written.
+    fn is_whole(&self, count: &str) -> String {
+        let failure = format!("CAST('{WRONG_ROW_COUNT} ' || CAST({count} AS varchar) AS boolean)");
+        format!("IF({count} = {}, true, {failure})", self.rows)
+    }
+
+    /// A query that fails unless the batch is all there.
+    pub fn check(&self) -> String {
+        format!("WITH {}\nSELECT {} FROM _cdc_staged", self.rows(), self.is_whole("count(*)"))
+    }
+}
+
+/// A batch that a statement reads only once, and so cannot tell from none if its file is missing.
+/// A statement that then writes nothing must be followed by [`Staged::check`].
+pub struct ReadOnce<'a>(pub &'a Staged);
+
+impl Changes for ReadOnce<'_> {
+    fn rows(&self) -> String {
+        self.0.rows()
+    }
+
+    fn checked_rows(&self, _: &Table) -> String {
+        format!(
+            "{},
+  _cdc_checked AS (
+    SELECT * FROM (SELECT *, count(*) OVER () AS _cdc_found FROM _cdc_staged) AS _cdc_counted
+    WHERE {})",
+            self.rows(),
+            self.0.is_whole("_cdc_found")
+        )
+    }
 }
 
 impl Changes for Staged {
@@ -149,10 +181,10 @@ impl Changes for Staged {
     SELECT * FROM _cdc_staged
     UNION ALL
     SELECT {} FROM _cdc_staged
-    HAVING IF(count(*) = {}, false, CAST('{WRONG_ROW_COUNT} ' || CAST(count(*) AS varchar) AS boolean)))",
+    HAVING NOT {})",
             self.rows(),
             filler.format(", "),
-            self.rows
+            self.is_whole("count(*)")
         )
     }
 }

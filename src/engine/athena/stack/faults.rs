@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::mirror::put;
 use super::{Fixture, batch};
 use crate::change::Time;
+use crate::engine::athena::sql::mirror::{self, Outline, Removals, Size};
 use crate::engine::athena::sql::select::{self, Keys};
-use crate::engine::athena::sql::stage::Stage;
+use crate::engine::athena::sql::stage::{ReadOnce, Stage, Staged};
 use crate::engine::{Engine, Selection, Write, glue};
 
 #[tokio::test]
@@ -21,6 +22,19 @@ async fn a_staging_table_that_vanishes_is_made_again() {
     let merge = Write::Merge { table: &fixture.table, batch: &changes };
     assert!(fixture.engine.write(merge).await.unwrap_err().is_retryable());
     assert_eq!(fixture.write(merge).await.rows, 1);
+}
+
+#[tokio::test]
+async fn a_mirrors_merge_fails_on_another_number_of_staged_rows() {
+    let fixture = Fixture::new(&[("id", "string")], None).await;
+    let Fixture { engine, table } = &fixture;
+    let changes = batch(&table.batch_columns(), &[put("a", 1)]);
+    let staged = engine.staging.put(Stage::for_changes(&engine.warehouse, table), &changes).await;
+    let staged = Staged { rows: 2, ..staged.unwrap() };
+    let outline = Outline::new(Time::MIN, Removals::None, Size::Small);
+    let merge = mirror::apply(table, &ReadOnce(&staged), outline).remove(0);
+    let error = engine.client.run(&table.name, &merge.sql).await.unwrap_err();
+    assert!(error.to_string().contains("missing or incomplete"), "{error}");
 }
 
 #[tokio::test]
