@@ -113,19 +113,31 @@ impl Athena {
         if can_guess(table) && self.lateness.allows_a_guess(&table.name) {
             let versions = in_order::versions(table, conventions, part)?;
             let stage = Stage::for_versions(&self.warehouse, table);
-            let staged = self.staging.put(stage, &versions).await?;
-            let statements = sql::in_order::merge(table, conventions, &staged, earliest);
+            let plan = |staged: &Staged| sql::in_order::merge(table, conventions, staged, earliest);
             let rows_before = written.rows;
-            let outcome = self.run_all(table, &statements, written).await?;
-            self.staging.release(&staged, outcome.as_ref().err()).await;
+            let outcome = self.stage_and_run(table, stage, &versions, plan, written).await?;
             if outcome.is_err() || written.rows > rows_before {
                 return Ok(outcome);
             }
             self.lateness.note(&table.name);
         }
-        let staged = self.staging.put(Stage::for_changes(&self.warehouse, table), part).await?;
-        let statements = history::merge(table, conventions, &staged, earliest).statements(table);
-        let outcome = self.run_all(table, &statements, written).await?;
+        let stage = Stage::for_changes(&self.warehouse, table);
+        let plan = |staged: &Staged| {
+            history::merge(table, conventions, staged, earliest).statements(table)
+        };
+        self.stage_and_run(table, stage, part, plan, written).await
+    }
+
+    async fn stage_and_run(
+        &self,
+        table: &Table,
+        stage: Stage,
+        rows: &RecordBatch,
+        plan: impl FnOnce(&Staged) -> Vec<Statement>,
+        written: &mut Written,
+    ) -> Result<Outcome<()>> {
+        let staged = self.staging.put(stage, rows).await?;
+        let outcome = self.run_all(table, &plan(&staged), written).await?;
         self.staging.release(&staged, outcome.as_ref().err()).await;
         Ok(outcome)
     }

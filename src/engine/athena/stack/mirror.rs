@@ -8,7 +8,7 @@ use super::{Fixture, Row, batch, lines, text, time};
 use crate::change::{Position, Time};
 use crate::engine::athena::sql::merge::Role;
 use crate::engine::athena::sql::mirror::{Outline, Removals, Size, apply};
-use crate::engine::athena::sql::stage::Stage;
+use crate::engine::athena::sql::stage::{ReadOnce, Stage};
 use crate::engine::{Engine, Selection, Snapshot, Write, glue};
 use crate::error::ErrorKind;
 use crate::schema::table::{GONE, POSITION, RECALLED};
@@ -189,7 +189,7 @@ async fn a_removal_that_stops_before_its_delete_shows_the_last_image_until_a_ret
     let changes = batch(&table.batch_columns(), &removals);
     let staged = engine.staging.put(Stage::for_changes(&engine.warehouse, table), &changes).await;
     let outline = Outline::new(Time::EPOCH, Removals::LastImages, Size::Large);
-    let statements = apply(table, &staged.unwrap(), outline);
+    let statements = apply(table, &ReadOnce(&staged.unwrap()), outline);
     for statement in statements.iter().filter(|statement| statement.role != Role::Clears) {
         engine.client.run(&table.name, &statement.sql).await.unwrap();
     }
