@@ -39,8 +39,8 @@ Parameters:
   Mode:
     Type: String
     Default: ""
-    AllowedValues: ["", upsert, scd2]
-    Description: A mirror or a history. Empty is the config's or the existing table's, else upsert.
+    AllowedValues: ["", upsert, scd2, both]
+    Description: A mirror, a history, or both, where the history is <Table>_history. Empty is the config's or the existing table's, else upsert.
   Engine:
     Type: String
     Default: athena
@@ -630,7 +630,9 @@ Resources:
     Condition: MonitorsAll
     Properties:
       AlarmName: !Sub ${AWS::StackName}-ValuesRescued
-      AlarmDescription: Values did not fit their columns, and are in _cdc_rescued.
+      AlarmDescription: >-
+        Values did not fit their columns, and are in _cdc_rescued. Run dynaberg status, and follow
+        "Change a column" in docs/guides/runbook.md.
       Namespace: dynaberg
       MetricName: RescuedValues
       Dimensions: [{Name: FunctionName, Value: !Ref Function}]
@@ -693,6 +695,8 @@ Resources:
             ["dynaberg", "DeadLetters", "FunctionName", "${Function}"],
             ["dynaberg", "RescuedValues", "FunctionName", "${Function}"],
             ["dynaberg", "DroppedValues", "FunctionName", "${Function}"],
+            ["dynaberg", "RoundedValues", "FunctionName", "${Function}"],
+            ["dynaberg", "MatchedNoTarget", "FunctionName", "${Function}"],
             ["AWS/Lambda", "OnFailureDestinationDeliveredEventCount", "EventSourceMappingUUID", "${Mapping}"],
             ["AWS/Lambda", "DroppedEventCount", "EventSourceMappingUUID", "${Mapping}"]]}},
           {"type": "metric", "x": 16, "y": 6, "width": 8, "height": 6, "properties": {
@@ -742,7 +746,7 @@ Resources:
       QueryString: |
         filter ispresent(Table)
         | stats sum(Inserts), sum(Modifies), sum(Removes), sum(Expiries), sum(DeadLetters),
-          sum(RescuedValues), sum(DroppedValues) by Table, bin(1d)
+          sum(RescuedValues), sum(DroppedValues), sum(RoundedValues) by Table, bin(1d)
 
   ScannedQuery:
     Type: AWS::Logs::QueryDefinition

@@ -77,7 +77,8 @@ impl Sink {
     }
 }
 
-/// What one [`Sink::apply`] did. It serializes as the `records` and `tables` of `replay --json`.
+/// What one [`Sink::apply`] did. It serializes as the `records`, `matched_no_target` and `tables`
+/// of `replay --json`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Report(sink::Report);
 
@@ -85,6 +86,11 @@ impl Report {
     /// How many records it was given.
     pub fn records(&self) -> u64 {
         self.0.records
+    }
+
+    /// Records whose item no target takes, so that it is stored nowhere. A catch-all takes them.
+    pub fn matched_no_target(&self) -> u64 {
+        self.0.matched_no_target
     }
 
     /// Rows inserted, updated or deleted, over all tables.
@@ -100,6 +106,11 @@ impl Report {
     /// Values that were kept in `_cdc_rescued`, because no column holds them exactly.
     pub fn rescued_values(&self) -> u64 {
         self.0.tables.iter().map(|table| table.rescued.values).sum()
+    }
+
+    /// Values that the `round` setting rounded to fit their columns.
+    pub fn rounded_values(&self) -> u64 {
+        self.0.tables.iter().map(|table| table.rounded.values).sum()
     }
 
     /// What a person should hear of, such as a rule that changed. Each starts with its table.

@@ -7,7 +7,7 @@ use iceberg::spec::{
 };
 
 use crate::error::{Error, Result};
-use crate::schema::{Column, ColumnType};
+use crate::schema::{Column, ColumnType, NewField};
 
 pub fn to_column(field: &NestedField) -> Result<Column> {
     let kind = kind(&field.field_type).ok_or_else(|| {
@@ -55,11 +55,45 @@ fn kind(stored: &Type) -> Option<ColumnType> {
 
 /// Optional fields, with the ids that follow `last_id`.
 pub fn from_columns(columns: &[Column], mut last_id: i32) -> Vec<NestedFieldRef> {
-    let with_comment = |column: &Column| {
-        let field = field(&column.name, &column.kind, &mut last_id);
-        Arc::new(NestedField { doc: column.comment.clone(), ..field })
+    columns.iter().map(|column| from_column(column, &mut last_id)).collect()
+}
+
+pub fn from_column(column: &Column, last_id: &mut i32) -> NestedFieldRef {
+    let field = field(&column.name, &column.kind, last_id);
+    Arc::new(NestedField { doc: column.comment.clone(), ..field })
+}
+
+/// The fields, with a new one in the struct that `path` leads to. `None` if there is no such
+/// struct, or if it has a field of that name.
+pub fn with_field(
+    fields: &[NestedFieldRef],
+    path: &[String],
+    new: &NewField,
+    last_id: &mut i32,
+) -> Option<Vec<NestedFieldRef>> {
+    let mut fields = fields.to_vec();
+    let find = |name: &String| fields.iter().position(|field| field.name.to_lowercase() == *name);
+    let Some((step, rest)) = path.split_first() else {
+        find(&new.name)
+            .is_none()
+            .then(|| fields.push(field(&new.name, &new.kind, last_id).into()))?;
+        return Some(fields);
     };
-    columns.iter().map(with_comment).collect()
+    let at = find(step)?;
+    let mut inside = |inner: &[NestedFieldRef]| with_field(inner, rest, new, last_id);
+    let kind = match &*fields[at].field_type {
+        Type::Struct(inner) => Type::Struct(StructType::new(inside(inner.fields())?)),
+        Type::List(ListType { element_field }) => {
+            Type::List(ListType::new(inside(std::slice::from_ref(element_field))?.pop()?))
+        }
+        Type::Map(MapType { key_field, value_field }) => {
+            let value = inside(std::slice::from_ref(value_field))?.pop()?;
+            Type::Map(MapType::new(key_field.clone(), value))
+        }
+        _ => return None,
+    };
+    *Arc::make_mut(&mut fields[at]).field_type = kind;
+    Some(fields)
 }
 
 fn field(name: &str, kind: &ColumnType, last_id: &mut i32) -> NestedField {

@@ -4,7 +4,8 @@
 pub mod current;
 pub mod fields;
 pub mod glue;
-mod sqlite;
+pub mod moved;
+pub mod sqlite;
 pub mod uri;
 
 use std::fs::File;

@@ -8,12 +8,14 @@ use async_trait::async_trait;
 use itertools::Itertools;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
+use super::moved::{CATALOG_FILE, is_in_place};
 use super::uri::location;
 use super::{Catalog, CatalogEntry, EntryUpdate};
 use crate::config::{Location, TableName, Warehouse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{local, run_blocking};
 
+pub const LOCKS_FOLDER: &str = "_dynaberg/locks";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const TABLES: &str = "
@@ -40,13 +42,47 @@ pub struct Sqlite {
     warehouse: PathBuf,
 }
 
+/// A table's row, with its names as they are stored.
+#[derive(Debug, Clone)]
+pub struct CatalogRow {
+    pub catalog: String,
+    pub database: String,
+    pub table: String,
+    pub metadata_uri: String,
+}
+
 impl Sqlite {
     pub fn new(warehouse: &Path) -> Self {
         Self { warehouse: warehouse.to_owned() }
     }
 
-    fn file(&self) -> PathBuf {
-        self.warehouse.join("catalog.db")
+    pub fn file(&self) -> PathBuf {
+        self.warehouse.join(CATALOG_FILE)
+    }
+
+    /// Every table, wherever its files are and whichever tool named it.
+    pub async fn rows(&self) -> Result<Vec<CatalogRow>> {
+        let sql = "SELECT catalog_name, table_namespace, table_name, metadata_location
+                   FROM iceberg_tables WHERE metadata_location IS NOT NULL ORDER BY 2, 3, 1";
+        let read = |row: &rusqlite::Row<'_>| {
+            let (catalog, database, table, metadata_uri) = row.try_into()?;
+            Ok(CatalogRow { catalog, database, table, metadata_uri })
+        };
+        self.query(move |catalog| catalog.prepare(sql)?.query_map([], read)?.collect()).await
+    }
+
+    /// Points a row at a metadata file that has no predecessor, if the row is still as it was read.
+    pub async fn replace(&self, row: &CatalogRow, metadata_uri: &str) -> Result<()> {
+        let sql =
+            "UPDATE iceberg_tables SET metadata_location = ?5, previous_metadata_location = NULL
+                   WHERE catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3
+                   AND metadata_location = ?4";
+        let CatalogRow { catalog, database, table, metadata_uri: old } = row.clone();
+        let values = (catalog, database, table, old, metadata_uri.to_owned());
+        match self.query(move |catalog| catalog.execute(sql, values)).await? {
+            0 => Err(Error::conflict("another writer committed first").with_hint("run it again")),
+            _ => Ok(()),
+        }
     }
 
     /// Returns the default value, and creates nothing, if there is no catalog yet.
@@ -73,18 +109,13 @@ impl Sqlite {
     /// files.
     fn require_inside(&self, name: &TableName, metadata_uri: &str) -> Result<()> {
         let warehouse = fs::canonicalize(&self.warehouse).map_err(local::io_error)?;
-        let is_inside = |path: &Path| path.starts_with(&warehouse);
         match location(metadata_uri)? {
-            Location::Local(path)
-                if is_inside(&path) || path.canonicalize().is_ok_and(|path| is_inside(&path)) =>
-            {
-                Ok(())
-            }
+            Location::Local(path) if is_in_place(&warehouse, &path) => Ok(()),
             elsewhere => Err(Error::usage(format!(
                 "{name} is recorded at {elsewhere}, outside the warehouse {}, which seems to have been moved or copied",
                 warehouse.display()
             ))
-            .with_hint("Iceberg's paths are absolute: use the warehouse where it was made, or load a new one")),
+            .with_hint("run `dynaberg relocate` with the same --warehouse, to mend Iceberg's absolute paths")),
         }
     }
 }
@@ -206,7 +237,7 @@ impl Catalog for Sqlite {
 
     async fn lock(&self, name: &TableName) -> Result<Option<File>> {
         let catalog = self.file();
-        let folder = self.warehouse.join("_dynaberg/locks").join(name.database());
+        let folder = self.warehouse.join(LOCKS_FOLDER).join(name.database());
         let path = folder.join(name.without_tombstones_suffix().table());
         let locked = local::on_thread(&path, move |path| {
             if !catalog.try_exists()? {

@@ -1,8 +1,10 @@
 //! What happened to one item, whatever the source, and the rules that order such changes. No I/O.
 
+mod epoch;
 mod item;
 mod json;
 mod number;
+mod operation;
 mod position;
 mod serde_item;
 mod time;
@@ -16,8 +18,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+pub use epoch::{attribute_time, epoch_time};
 pub use item::{Item, Names, same_name};
 pub use number::Number;
+pub use operation::Operation;
 pub use position::Position;
 pub use time::Time;
 pub use value::{SetKind, Text, Value};

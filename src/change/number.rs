@@ -107,6 +107,16 @@ impl Number {
         Some(if self.is_negative() { -unscaled } else { unscaled })
     }
 
+    /// With at most `scale` digits after the point, and a half taken away from zero. `None` if
+    /// that has over 38 digits.
+    pub fn rounded(&self, scale: u8) -> Option<Self> {
+        let (whole, fraction) = self.parts();
+        let (kept, dropped) = fraction.split_at(fraction.len().min(scale.into()));
+        let magnitude = Self::from_parts(false, whole, kept).scaled(38, scale)?;
+        let magnitude = magnitude + i128::from(dropped >= "5");
+        Some(Self::from_scaled(if self.is_negative() { -magnitude } else { magnitude }, scale))
+    }
+
     /// Like [`Number::exactly`], but faster for a number so short that a double always holds it.
     pub fn double(&self) -> Option<f64> {
         if self.0.len() <= f64::DIGITS as usize { self.0.parse().ok() } else { self.exactly() }

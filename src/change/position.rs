@@ -6,7 +6,6 @@ use super::{Number, Time};
 
 /// Begins a last part that is a hash of the change's content.
 const HASHED: &str = "|h:";
-const BACKDATED: &str = "|1|e:";
 
 /// `<time>|<class>|<tie-break>`, in ASCII without `;`, which sorts the same in Rust and in SQL.
 /// It is stored in tables; docs/internals/format.md lists its forms.
@@ -16,6 +15,8 @@ pub struct Position(String);
 impl Position {
     /// What follows the time in the positions of a stream or log.
     pub const STREAMED: &str = "|1|";
+    /// What follows the time in a [`Position::backdated`].
+    pub const BACKDATED: &str = "|1|e:";
     /// What follows the time in the positions of a version that the user wrote.
     pub const ADOPTED: &str = "|0|";
     /// The start and end of such a version if it covers no instant. Both sort below the other
@@ -75,21 +76,21 @@ impl Position {
 
     /// This position with the time taken from an attribute. Changes of one time keep their order.
     pub fn backdated(&self, time: Time) -> Self {
-        Self(format!("{time}{BACKDATED}{self}"))
+        Self(format!("{time}{}{self}", Self::BACKDATED))
     }
 
     pub fn is_backdated(&self) -> bool {
-        self.0[Time::WIDTH..].starts_with(BACKDATED)
+        self.0[Time::WIDTH..].starts_with(Self::BACKDATED)
     }
 
     /// The position that this one was backdated from.
     pub fn before_backdating(&self) -> Option<Self> {
-        Self::parse(self.0[Time::WIDTH..].strip_prefix(BACKDATED)?)
+        Self::parse(self.0[Time::WIDTH..].strip_prefix(Self::BACKDATED)?)
     }
 
     /// The text of a position as it was before any backdating: when its change was written.
     pub fn as_written(text: &str) -> &str {
-        text.get(Time::WIDTH..).and_then(|rest| rest.strip_prefix(BACKDATED)).unwrap_or(text)
+        text.get(Time::WIDTH..).and_then(|rest| rest.strip_prefix(Self::BACKDATED)).unwrap_or(text)
     }
 
     /// Whether the text is the position of a record in a stream or log, not of a copied row.
@@ -111,6 +112,19 @@ impl Position {
     /// The time in the text of a position.
     pub fn time_of(text: &str) -> Option<Time> {
         Time::at_start_of(text)
+    }
+
+    /// When the change with this position was made in the source, whatever date it was given.
+    pub fn time_written(text: &str) -> Option<Time> {
+        Self::time_of(Self::as_written(text))
+    }
+
+    /// Whether the text is that of a change that was made before this time, or of a version that the
+    /// user wrote, whose dates say nothing of that.
+    pub fn is_from_before(text: &str, time: Time) -> bool {
+        let is_adopted = |rest| rest == Self::ADOPTED || Self::ADOPTED_EMPTY.contains(&rest);
+        text.get(Time::WIDTH..).is_some_and(is_adopted)
+            || Self::time_written(text).is_none_or(|written| written < time)
     }
 
     pub fn time(&self) -> Time {

@@ -3,6 +3,8 @@
 //! Each stored version is turned back into the changes that produced it. These are joined with the
 //! batch, and versions are derived again. The athena engine's MERGE does the same in SQL.
 
+use super::{Operation, Position, Time};
+
 /// The most entries in [`Version::repeats`]. It bounds the row of an item that is put often.
 pub const MAX_REPEATS: usize = 256;
 
@@ -40,11 +42,32 @@ pub enum Step {
     Remove(Option<Closure>),
 }
 
+/// What a version keeps of its first change. A removal has the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub operation: Option<Operation>,
+    /// A time before the change's own from which a backfilled item counts as valid. Only a key's
+    /// first row keeps it, so that versions cannot overlap. A row that has stopped being the first
+    /// never is again, so the order of arrival does not matter.
+    pub valid_from: Option<Time>,
+}
+
+impl Origin {
+    /// Of a put that a version remembers only by its position. It was no insert, which would have
+    /// opened a version.
+    pub fn remembered(position: &str) -> Self {
+        let is_streamed = Position::is_streamed(position);
+        let operation = if is_streamed { Operation::Update } else { Operation::Backfill };
+        Self { operation: Some(operation), valid_from: None }
+    }
+}
+
 /// One change. `Image` identifies a row, whose values only the caller can read.
 #[derive(Debug, Clone, Copy)]
 pub struct Event<'a, Image> {
     pub position: &'a str,
     pub step: Step,
+    pub origin: Origin,
     pub image: Image,
 }
 
@@ -63,6 +86,7 @@ pub struct Version<'a, Image> {
     /// Later changes that looked like repeats but had no old image to prove it, oldest first.
     /// A late change between two of them makes the second a version of its own.
     pub repeats: Vec<&'a str>,
+    pub origin: Origin,
     pub image: Image,
 }
 
@@ -71,24 +95,40 @@ impl<'a, Image: Copy> Version<'a, Image> {
         self.end == Some(self.start)
     }
 
+    /// The first instant that it covers.
+    pub fn valid_from(&self) -> Option<Time> {
+        self.origin.valid_from.or_else(|| Position::time_of(self.start))
+    }
+
+    /// When its last change was made in the source. A marker has none.
+    pub fn changed_at(&self) -> Option<Time> {
+        Position::time_written(self.position).filter(|_| !self.is_marker())
+    }
+
     fn puts(&self) -> impl Iterator<Item = Event<'a, Image>> {
-        let put =
-            |position, opens| Event { position, step: Step::Put { opens }, image: self.image };
-        let puts = std::iter::once(put(self.start, self.opens))
+        let put = |position, opens| Event {
+            position,
+            step: Step::Put { opens },
+            origin: Origin::remembered(position),
+            image: self.image,
+        };
+        let puts = std::iter::once(Event { origin: self.origin, ..put(self.start, self.opens) })
             .chain(self.repeats.iter().map(move |position| put(position, None)))
             .chain([put(self.position, Some(false))]);
         (!self.is_marker()).then_some(puts).into_iter().flatten()
     }
 
     fn closing(&self) -> Option<Event<'a, Image>> {
-        Some(Event { position: self.end?, step: Step::Remove(self.closed_by), image: self.image })
+        let (step, origin) = (Step::Remove(self.closed_by), Origin::default());
+        Some(Event { position: self.end?, step, origin, image: self.image })
     }
 }
 
 /// The versions of one key, oldest first.
 ///
 /// `stored` must hold every version that is open or ends at or after the earliest of `changes`;
-/// older ones may be left out. Of two changes at one position, the stored one is kept.
+/// older ones may be left out, but then no change may have an [`Origin::valid_from`]. Of two
+/// changes at one position, the stored one is kept.
 pub fn derive<'a, Image: Copy>(
     stored: &[Version<'a, Image>],
     changes: impl IntoIterator<Item = Event<'a, Image>>,
@@ -106,7 +146,8 @@ pub fn derive<'a, Image: Copy>(
     events.dedup_by_key(|event| event.position);
 
     let mut versions: Vec<Version<'a, Image>> = Vec::with_capacity(events.len());
-    for Event { position, step, image } in events {
+    for Event { position, step, mut origin, image } in events {
+        origin.valid_from = origin.valid_from.filter(|_| versions.is_empty());
         let begun = |end, closed_by, opens| Version {
             start: position,
             position,
@@ -114,6 +155,7 @@ pub fn derive<'a, Image: Copy>(
             closed_by,
             opens,
             repeats: Vec::new(),
+            origin,
             image,
         };
         match (versions.last_mut().filter(|last| last.end.is_none()), step) {
@@ -142,71 +184,4 @@ pub fn derive<'a, Image: Copy>(
 }
 
 #[cfg(test)]
-mod tests {
-    use itertools::Itertools;
-
-    use super::*;
-
-    /// `-` is a removal, a capital a put that proves a change, a small letter one that proves nothing.
-    fn events(changes: &str) -> Vec<Event<'static, char>> {
-        let step = |image: char| match image {
-            '-' => Step::Remove(Some(Closure::Delete)),
-            _ => Step::Put { opens: image.is_uppercase().then_some(true) },
-        };
-        let positions = ["1", "2", "3", "4", "5", "6"];
-        positions
-            .into_iter()
-            .zip(changes.chars())
-            .map(|(position, image)| Event {
-                position,
-                step: step(image),
-                image: image.to_ascii_lowercase(),
-            })
-            .collect()
-    }
-
-    fn spans(versions: &[Version<'_, char>]) -> String {
-        let span = |version: &Version<'_, char>| {
-            let image = if version.is_marker() { '-' } else { version.image };
-            format!("{image}{}..{}", version.start, version.end.unwrap_or(""))
-        };
-        versions.iter().map(span).join(" ")
-    }
-
-    #[test]
-    fn every_order_of_arrival_gives_the_same_versions() {
-        for (changes, expected) in [
-            ("AB-A", "a1..2 b2..3 a4.."),
-            ("A-A-", "a1..2 a3..4"),
-            ("-Aa", "-1..1 a2.."),
-            ("abaaba", "a1..2 b2..3 a3..5 b5..6 a6.."),
-            ("aa-aa", "a1..3 a4.."),
-        ] {
-            let events = events(changes);
-            for order in events.iter().permutations(events.len()) {
-                let twice = order.iter().chain(&order);
-                let versions = twice
-                    .fold(Vec::new(), |stored, event| derive(&stored, [**event], |a, b| a == b));
-                assert_eq!(spans(&versions), expected, "{changes} in the order {order:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_stored_change_is_kept_when_another_has_its_position() {
-        let stored = derive(&[], events("A-"), |a, b| a == b);
-        assert_eq!(derive(&stored, events("BC"), |a, b| a == b), stored);
-    }
-
-    #[test]
-    fn only_the_newest_repeats_are_remembered() {
-        let positions: Vec<_> = (0..300).map(|at| format!("{at:03}")).collect();
-        let puts = positions.iter().map(|position| Event {
-            position,
-            step: Step::Put { opens: None },
-            image: 'a',
-        });
-        let versions = derive(&[], puts, |a, b| a == b);
-        assert_eq!(versions[0].repeats, positions[300 - MAX_REPEATS..]);
-    }
-}
+mod tests;

@@ -11,7 +11,7 @@ use crate::change::Time;
 use crate::change::verdict::{Finding, Flaw, Tally};
 use crate::config::{Mode, TableName};
 use crate::error::{Error, ErrorKind, Result};
-use crate::jobs::snapshot::{Request, Stamp, TableOutcome};
+use crate::jobs::snapshot::{Outcome, Request, TableOutcome};
 use crate::sink::{AttributeCounts, Context};
 
 #[derive(Serialize)]
@@ -19,6 +19,7 @@ struct Summary<'a> {
     /// Over all tables.
     #[serde(flatten)]
     tally: Tally,
+    matched_no_target: Option<u64>,
     stamp: Option<Time>,
     tables: Vec<TableSummary<'a>>,
     warnings: &'a [String],
@@ -34,6 +35,7 @@ struct TableSummary<'a> {
     #[serde(flatten)]
     tally: Tally,
     unmatched: u64,
+    erased: u64,
     audit: &'a [Finding],
     created: bool,
     adopted: bool,
@@ -44,6 +46,7 @@ struct TableSummary<'a> {
     bytes_scanned: u64,
     rescued: &'a AttributeCounts,
     dropped: &'a AttributeCounts,
+    rounded: &'a AttributeCounts,
     dead_letters: u64,
     warnings: &'a [String],
     error: Option<String>,
@@ -56,6 +59,7 @@ impl<'a> From<&'a TableOutcome> for TableSummary<'a> {
             mode: report.mode,
             tally: *tally,
             unmatched: report.unmatched,
+            erased: report.erased,
             audit: findings,
             created: report.created,
             adopted: report.adopted,
@@ -66,6 +70,7 @@ impl<'a> From<&'a TableOutcome> for TableSummary<'a> {
             bytes_scanned: report.bytes_scanned,
             rescued: &report.rescued,
             dropped: &report.dropped,
+            rounded: &report.rounded,
             dead_letters: report.dead_letters,
             warnings: &report.warnings,
             error: failure.as_ref().map(Error::to_string),
@@ -77,11 +82,11 @@ pub fn print(
     context: &Context,
     output: &Output,
     request: &Request<'_>,
-    result: Result<(Stamp, Vec<TableOutcome>)>,
+    result: Result<Outcome>,
     warnings: Vec<String>,
 ) -> Result<Exit> {
     warnings.iter().for_each(|warning| output::note("warning", warning));
-    let (stamp, outcomes) = result?;
+    let Outcome { stamp, tables: outcomes, matched_no_target } = result?;
     let table_warnings =
         outcomes.iter().flat_map(|outcome| summary::table_warnings(&outcome.report));
     table_warnings.for_each(|warning| output::note("warning", warning));
@@ -90,6 +95,7 @@ pub fn print(
     let statements = context.take_statements().into_iter().unique().collect_vec();
     let summary = Summary {
         tally: outcomes.iter().fold(Tally::default(), |sum, outcome| sum + outcome.tally),
+        matched_no_target,
         stamp: Some(stamp.time).filter(|time| *time < Time::MAX),
         tables: outcomes.iter().map(TableSummary::from).collect(),
         warnings: &warnings,
@@ -103,20 +109,20 @@ pub fn print(
         Some(stamp) => format!("Compared with {} as of {stamp} UTC.", request.source),
         None => format!("Compared with {}.", request.source),
     };
-    let closing = request.verifies.then_some(match differs {
-        true if summary.tally.differences() > 0 => {
-            "The table differs from the copy; `dynaberg backfill` repairs it."
+    let unmatched = match matched_no_target {
+        Some(0) => None,
+        Some(count) => {
+            let tables = outcomes.iter().map(|outcome| &outcome.report);
+            Some(summary::matched_no_target_line(context, &counted(count, "item", "items"), tables))
         }
-        true => "The table has the copy's values, but the audit found problems.",
-        false if summary.tally.later > 0 => {
-            "The table matches the copy, except for items that changed after the copy was made."
-        }
-        false => "The table matches the copy.",
-    });
+        None => Some("Items that match no target are not counted inside Athena.".to_owned()),
+    };
+    let closing = request.verifies.then(|| verdict(context, &summary, is_unsound));
     let lines = [opening]
         .into_iter()
         .chain(outcomes.iter().flat_map(lines))
-        .chain(closing.map(str::to_owned));
+        .chain(unmatched)
+        .chain(closing);
     output.report(&summary, summary::with_statements(context, &statements, lines))?;
     Ok(match failure {
         Some(error) => Exit::Failed(error),
@@ -126,6 +132,31 @@ pub fn print(
         }
         None => Exit::Done,
     })
+}
+
+fn verdict(context: &Context, summary: &Summary<'_>, is_unsound: bool) -> String {
+    if summary.tally.differences() > 0 {
+        return "The table differs from the copy; `dynaberg backfill` repairs it.".to_owned();
+    }
+    if is_unsound {
+        return "The table has the copy's values, but the audit found problems.".to_owned();
+    }
+    let later = match summary.tally.later {
+        0 => "",
+        _ => ", except for items that changed after the copy was made",
+    };
+    let taken = match summary.tables.len() {
+        1 => format!("The table matches the items of the copy that it takes{later}"),
+        _ => format!("The tables match the items of the copy that they take{later}"),
+    };
+    match summary.matched_no_target {
+        Some(0) => format!("The table matches the copy{later}."),
+        Some(count) if context.settings.has_whole_config() => {
+            let items = counted(count, "item is", "items are");
+            format!("{taken}, but {items} stored in no table of this config.")
+        }
+        _ => format!("{taken}."),
+    }
 }
 
 fn lines(TableOutcome { tally, findings, report, failure, .. }: &TableOutcome) -> Vec<String> {
@@ -144,7 +175,7 @@ fn lines(TableOutcome { tally, findings, report, failure, .. }: &TableOutcome) -
         (tally.identical, "identical"),
     ];
     let counts = counts.map(|(count, word)| format!("{} {word}", HumanCount(count))).join(", ");
-    let [new_columns, rescued, dropped] = summary::schema_details(report);
+    let [new_columns, rescued, dropped, rounded] = summary::schema_details(report);
     let details = [
         new_columns,
         detail(
@@ -159,9 +190,15 @@ fn lines(TableOutcome { tally, findings, report, failure, .. }: &TableOutcome) -
             "keys",
             "missing from the copy but kept in the table, because of --no-deletes, on_delete or on_ttl",
         ),
-        detail(report.unmatched, "item", "items", "did not match this target"),
+        detail(
+            report.erased,
+            "item",
+            "items",
+            "left out as erased; only a copy with a later time can load such an item",
+        ),
         rescued,
         dropped,
+        rounded,
         failure.as_ref().map(|error| match error.is_retryable() {
             true => format!("  not all of it was written; run it again: {error}"),
             false => format!("  not all of it was written: {error}"),

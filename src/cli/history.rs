@@ -1,18 +1,17 @@
 //! `dynaberg history`: the versions of one item, with what changed marked.
 
 use arrow_array::RecordBatch;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use itertools::Itertools;
 
 use super::Exit;
 use super::output::{Output, written};
 use super::rows::{Format, Printer};
-use crate::change::{Item, Number, Value};
+use crate::change::{Item, Value};
 use crate::engine::{self, Selection};
 use crate::error::{Error, Result};
 use crate::jobs::tables;
 use crate::schema::table::{CLOSED_BY, END, RESCUED, START};
-use crate::schema::{Column, ColumnType, KeyBuilder, Table, value_at};
+use crate::schema::{KeyBuilder, Table, key_value, value_at};
 use crate::sink::{Context, Writer};
 use crate::target::{SourceFacts, Target};
 
@@ -69,7 +68,8 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
         .map(|column| column.name.as_str())
         .chain(has_rescued.then_some(RESCUED))
         .collect_vec();
-    let dates = history.column_names().map(String::as_str).chain([CLOSED_BY]);
+    let metadata = table.metadata_columns().map(|column| &column.name);
+    let dates = history.column_names().chain(metadata).map(String::as_str).chain([CLOSED_BY]);
     let names =
         compared.iter().copied().chain(dates).chain([CHANGED]).map(str::to_owned).collect_vec();
     let print = || {
@@ -110,7 +110,7 @@ fn key_batch(table: &Table, target: &Target, parts: &[String]) -> Result<RecordB
         let (column, value) = named
             .or((columns.len() == 1).then(|| (&columns[0], text.as_str())))
             .ok_or_else(|| usage(format!("{text:?} names no key column")))?;
-        Ok((column.name.as_str().into(), typed(column, value)))
+        Ok((column.name.as_str().into(), key_value(column, value)))
     };
     let mut key = Item::new(parts.iter().map(part).collect::<Result<_>>()?)
         .map_err(|name| usage(format!("{name} is given twice")))?;
@@ -119,13 +119,4 @@ fn key_batch(table: &Table, target: &Target, parts: &[String]) -> Result<RecordB
     keys.append(&key, true)
         .map_err(|cause| usage(format!("that is not a valid key for {}: {cause}", table.name)))?;
     keys.finish()
-}
-
-fn typed(column: &Column, text: &str) -> Value {
-    match column.kind {
-        ColumnType::String => None,
-        ColumnType::Binary => BASE64_STANDARD.decode(text).ok().map(Value::Binary),
-        _ => Number::parse(text).map(Value::Number),
-    }
-    .unwrap_or_else(|| text.into())
 }

@@ -1,20 +1,32 @@
 //! `dynaberg init`: a config file and the DDL from a sample, and the tables on request.
 
-use std::path::PathBuf;
-
 use itertools::Itertools;
 use serde_json::json;
 
+use super::config_path::ConfigPath;
 use super::output::{self, Output, counted, harmless, with_progress};
 use super::row_args::RowArgs;
 use super::{Exit, summary};
 use crate::config::{EngineKind, Location, Settings};
 use crate::error::{Error, Result};
-use crate::jobs::init::{Sample, SampledTable};
+use crate::jobs::init::SampledTable;
+use crate::jobs::sample::Sample;
 use crate::schema::has_time_unit;
 use crate::sink::Context;
 use crate::source::Progress;
-use crate::source::copy::{CopyOptions, Source};
+use crate::source::copy::Source;
+
+/// The stored rules that are written in another way, or that a table works out for itself.
+const NOT_TARGET_KEYS: [&str; 8] = [
+    "schema",
+    "columns",
+    "shared_columns",
+    "source_tables",
+    "secret_fingerprint",
+    "transform",
+    "lowercase_columns",
+    "source_names",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,12 +37,8 @@ With --config no file is written: the tables are those of that config.")]
 pub struct Arguments {
     /// dynamodb://TABLE, or a path, s3:// or - that holds recorded changes or, with --key, a full copy
     source: Source,
-    /// The config file to write [default: dynaberg.toml]
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Replace that file if it exists
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    path: ConfigPath,
     /// Also create the tables, or prepare existing ones for dynaberg to write to
     #[arg(long)]
     create: bool,
@@ -44,31 +52,28 @@ pub async fn run(
     context: &Context,
     output: &Output,
 ) -> Result<Exit> {
-    let wanted = arguments.output.clone().unwrap_or_else(|| "dynaberg.toml".into());
-    let path = (!has_config && !context.is_dry_run()).then_some(&wanted);
-    if path.is_none() && arguments.output.is_some() {
-        let reason = match has_config {
-            true => "the tables are those of --config; leave that out to write a new config",
-            false => "this is a dry run",
-        };
-        output::note("warning", format!("{} is not written, because {reason}", wanted.display()));
-    }
-    if let Some(path) = path.filter(|path| path.exists() && !arguments.force) {
-        let path = path.display();
-        return Err(Error::usage(format!("{path} exists"))
-            .with_hint(format!("use it with --config {path}, or replace it with --force")));
-    }
+    let reason_not_to_write = match has_config {
+        true => Some("the tables are those of --config; leave that out to write a new config"),
+        false => context.is_dry_run().then_some("this is a dry run"),
+    };
+    let path = arguments.path.checked(reason_not_to_write)?;
+    let path = path.as_ref();
     let (source, progress) = (&arguments.source, Progress::default());
-    let options =
-        CopyOptions { rows: arguments.rows.options(), partial: true, ..CopyOptions::default() };
-    let sample =
-        with_progress(&progress, Sample::take(context, source, &options, &progress)).await?;
+    let sample = Sample::take(context, source, arguments.rows.options(), None, &progress);
+    let sample = with_progress(&progress, sample).await?;
     let name = source.name();
 
     let dry_run = context.for_printing_ddl();
     let found = sample.prepare_tables(&dry_run, name).await?;
     let statements = dry_run.take_statements();
     if let Some(path) = path {
+        if let Some(found) = found.iter().find(|it| it.target.definition().is_catch_all()) {
+            let table = &found.table.name;
+            return Err(Error::usage(format!(
+                "{table} is a catch-all, so its config needs the other targets"
+            ))
+            .with_hint("pass that config with --config"));
+        }
         context
             .store
             .put(&Location::Local(path.clone()), config_file(&context.settings, &found).into())
@@ -118,6 +123,10 @@ fn config_file(settings: &Settings, found: &[SampledTable]) -> String {
         (settings.engine == EngineKind::Athena)
             .then(|| format!("workgroup = {}", quoted(&settings.workgroup))),
     );
+    let shared = found.iter().flat_map(|found| &found.target.definition().shared_columns);
+    let shared: toml::Table =
+        shared.map(|(name, kind)| (name.clone(), kind.clone().into())).collect();
+    lines.extend((!shared.is_empty()).then(|| format!("columns = {}", toml::Value::from(shared))));
     for found in found {
         let (rules, mapping) = (found.target.definition(), found.target.mapping());
         let policy = format!("{:?}", rules.schema).to_lowercase();
@@ -130,9 +139,7 @@ fn config_file(settings: &Settings, found: &[SampledTable]) -> String {
         ]);
         // A config states all rules, so one that left out the table's own would take them away.
         for (name, value) in rules.rules_in_use() {
-            let is_stated =
-                ["schema", "columns", "source_tables", "secret_fingerprint", "transform"]
-                    .contains(&name.as_str());
+            let is_stated = NOT_TARGET_KEYS.contains(&name.as_str());
             let value = toml::Value::try_from(value).ok().filter(|_| !is_stated);
             lines.extend(value.map(|value| format!("{name} = {value}")));
         }

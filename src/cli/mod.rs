@@ -1,8 +1,13 @@
 //! The `dynaberg` command: arguments in, a report out.
 
+mod alter;
 mod changes;
 mod changes_file;
 mod comparison;
+mod config_path;
+mod confirm;
+mod discover;
+mod erase;
 mod generate;
 mod history;
 mod init;
@@ -10,6 +15,7 @@ mod interrupt;
 mod maintain;
 mod output;
 mod redrive;
+mod relocate;
 mod replay;
 mod row_args;
 mod rows;
@@ -75,14 +81,22 @@ enum Command {
     History(history::Arguments),
     /// Print what has changed in a table since an earlier run of this command
     Changes(changes::Arguments),
+    /// Find the entities in a source, and write a config with a typed table for each
+    Discover(discover::Arguments),
     /// Sample a source, write a config with the types found, and print or run the DDL
     Init(init::Arguments),
     /// Print each table's rows, lag, pending changes, dead letters, definition, files and recent snapshots
     Status,
     /// Commit pending changes, then compact files and remove expired ones
     Maintain(maintain::Arguments),
+    /// Make the tables match a changed config: types, names, new columns, exclude and hash
+    Alter(alter::Arguments),
     /// Retry records that could not be applied: dead letters, or Lambda's on-failure records
     Redrive(redrive::Arguments),
+    /// Mend the paths in a local warehouse that was moved or copied
+    Relocate,
+    /// Remove items for good, from the tables, their past, the logs and the dead letters
+    Erase(erase::Arguments),
     /// Generate sample employees and changes, as Lambda events or in a DynamoDB table
     Generate(generate::Arguments),
     /// Test your setup by running every kind of operation on temporary tables
@@ -149,17 +163,25 @@ async fn run(
 ) -> Result<Exit> {
     let has_config = arguments.options.config.is_some();
     let setup = Setup::new(arguments.options, EngineKind::Native);
-    let context =
-        Context::open(Setup { is_dry_run: arguments.dry_run, transform, ..setup }).await?;
+    let mut setup = Setup { is_dry_run: arguments.dry_run, transform, ..setup };
+    let chosen = match arguments.command {
+        Command::Discover(_) => discover::ChosenSettings::take(&mut setup.options),
+        _ => discover::ChosenSettings::default(),
+    };
+    let context = Context::open(setup).await?;
     match arguments.command {
+        Command::Discover(arguments) => discover::run(arguments, chosen, &context, output).await,
         Command::Replay(arguments) => replay::run(arguments, &context, output).await,
         Command::Snapshot(arguments) => snapshot::run(arguments, &context, output).await,
         Command::Verify(arguments) => verify::run(arguments, &context, output).await,
         Command::Show(arguments) => show::run(arguments, &context, output).await,
         Command::Tail(arguments) => tail::run(arguments, &context, output).await,
         Command::Redrive(arguments) => redrive::run(arguments, &context, output).await,
+        Command::Erase(arguments) => erase::run(arguments, &context, output).await,
         Command::Generate(arguments) => generate::run(arguments, &context, output).await,
+        Command::Alter(arguments) => alter::run(arguments, &context, output).await,
         Command::Smoke(arguments) => smoke::run(arguments, &context, output).await,
+        Command::Relocate => relocate::run(&context, output).await,
         Command::Status => status::run(&context, output).await,
         Command::Maintain(arguments) => maintain::run(arguments, &context, output).await,
         Command::Changes(arguments) => changes::run(arguments, &context, output).await,

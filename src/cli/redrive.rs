@@ -32,7 +32,7 @@ pub async fn run(arguments: Arguments, context: &Context, output: &Output) -> Re
     let mut redriven = Redriven::default();
     let mut result = if arguments.origins.is_empty() {
         redrive_dead_letters(context, &mut redriven).await
-    } else if context.settings.leaves_out_targets && !arguments.keep {
+    } else if context.settings.leaves_out_targets() && !arguments.keep {
         return Err(Error::usage(
             "on-failure records hold changes for every target, but --table would apply them to only one",
         )

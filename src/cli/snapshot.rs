@@ -97,6 +97,7 @@ pub async fn compare(
             rows: arguments.rows.options(),
             scan,
             partial: arguments.no_deletes,
+            is_sample: false,
         },
         at: arguments.at,
         verifies: purpose == Purpose::Verify,

@@ -12,6 +12,7 @@ use crate::engine::{BatchProgress, FileCounts};
 use crate::error::Result;
 use crate::jobs::status::{self, Content, Status};
 use crate::jobs::tables;
+use crate::schema::remedies::{Cause, Remedies, Remedy};
 use crate::sink::Context;
 
 /// `--json` has all that the engine gives.
@@ -30,11 +31,11 @@ pub async fn run(context: &Context, output: &Output) -> Result<Exit> {
 }
 
 fn lines(status: &Status) -> Vec<String> {
-    let Status { table, content, definition, changes, pending, dead_letters, .. } = status;
+    let Status { table, content, definition, changes, rescued, pending, dead_letters, .. } = status;
     let state = content.as_ref().map_or("not created yet".into(), |content| {
         format!("{}, key {}", content.mode, content.key.join(", "))
     });
-    let mut facts = content.iter().flat_map(rows).collect_vec();
+    let mut facts = content.iter().flat_map(|it| rows(it, rescued.as_ref())).collect_vec();
     facts.extend(changes.iter().flat_map(|changes| batches(&changes.batches)));
     facts.push((
         "pending",
@@ -65,10 +66,11 @@ fn lines(status: &Status) -> Vec<String> {
     facts.extend(rules(definition.as_ref()));
     facts.extend(content.iter().flat_map(storage));
     let facts = facts.into_iter().map(|(label, fact)| format!("  {label:<15}{fact}"));
-    std::iter::once(format!("{table} ({state})")).chain(facts).collect()
+    let next_steps = rescued.iter().flat_map(next_steps);
+    std::iter::once(format!("{table} ({state})")).chain(facts).chain(next_steps).collect()
 }
 
-fn rows(content: &Content) -> Vec<(&'static str, String)> {
+fn rows(content: &Content, remedies: Option<&Remedies>) -> Vec<(&'static str, String)> {
     let found = &content.inspection;
     let rows = match content.mode {
         Mode::Scd2 => format!(
@@ -92,8 +94,51 @@ fn rows(content: &Content) -> Vec<(&'static str, String)> {
         ("newest change", found.newest_change.map_or("none".into(), when)),
         ("rescued", rescued),
     ];
+    facts.extend(remedies.into_iter().flat_map(rescued_attributes).map(|line| ("", line)));
     facts.extend(content.last_full_copy.map(|time| ("last full copy", when(time))));
     facts
+}
+
+fn rescued_attributes(remedies: &Remedies) -> Vec<String> {
+    let sampled = counted(remedies.sampled_rows, "sampled row", "sampled rows");
+    let line = |it: &Remedy| {
+        format!("{}, in {} of {sampled}: {}", it.attribute, HumanCount(it.rows), explanation(it))
+    };
+    let more = (remedies.more_attributes > 0).then(|| {
+        format!("and {}", counted(remedies.more_attributes, "more attribute", "more attributes"))
+    });
+    remedies.attributes.iter().map(line).chain(more).collect()
+}
+
+fn explanation(remedy: &Remedy) -> String {
+    let Remedy { column, kind, .. } = remedy;
+    let present = remedy.column_type.as_deref().unwrap_or_default();
+    match remedy.cause {
+        Cause::NoColumn => format!("has no column; {kind} would hold it"),
+        Cause::SharedColumn => {
+            let rename = remedy.rename.as_deref().unwrap_or_default();
+            format!("another attribute has the column {column}; rename it to {rename}, as {kind}")
+        }
+        Cause::FitsNow => format!("fits the column {column} by now"),
+        Cause::DoesNotFit if kind == present => {
+            format!("has float noise; {present} would hold it with round")
+        }
+        Cause::DoesNotFit if remedy.round => {
+            format!("does not fit {present}, and has float noise; {kind} would hold it with round")
+        }
+        Cause::DoesNotFit => format!("does not fit {present}; {kind} would hold it"),
+    }
+}
+
+fn next_steps(remedies: &Remedies) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    if !remedies.config.is_empty() {
+        lines.push("  Merge these lines into the table's [[target]]:".into());
+        lines.extend(remedies.config.iter().map(|line| format!("    {line}")));
+    }
+    lines.push("  To move the rescued values into their columns, run:".into());
+    lines.push("    dynaberg alter --config FILE".into());
+    if remedies.attributes.is_empty() { Vec::new() } else { lines }
 }
 
 fn batches(batches: &BatchProgress) -> [(&'static str, String); 2] {

@@ -64,6 +64,7 @@ pub fn print_with(
         .then(|| format!("Read {}.", counted(report.records, "record", "records")))
         .into_iter()
         .chain(tables.flat_map(table_lines))
+        .chain(left_out_lines(context, report))
         .chain(own_lines);
     output.report(&summary, with_statements(context, &statements, lines))?;
     Ok(match result {
@@ -71,6 +72,31 @@ pub fn print_with(
         Ok(()) if summary.dead_letters > 0 => Exit::RecordsSetAside,
         Ok(()) => Exit::Done,
     })
+}
+
+fn left_out_lines(context: &Context, report: &Report) -> impl Iterator<Item = String> {
+    let others = (report.left_out > 0).then(|| {
+        let records = counted(report.left_out, "record", "records");
+        format!("Left out {records} of other source tables or of other tables' logs.")
+    });
+    let records = counted(report.matched_no_target, "record", "records");
+    let unmatched = (report.matched_no_target > 0)
+        .then(|| matched_no_target_line(context, &records, report.tables.iter()));
+    others.into_iter().chain(unmatched)
+}
+
+/// `counted` is a number with its noun. Only a whole config shows that no other table has them.
+pub fn matched_no_target_line<'a>(
+    context: &Context,
+    counted: &str,
+    tables: impl Iterator<Item = &'a TableReport>,
+) -> String {
+    if context.settings.has_whole_config() {
+        return format!(
+            "{counted} matched no target; a [[target]] with catch_all = true would store such items."
+        );
+    }
+    format!("{counted} did not match {}.", tables.map(table_name).join(" or "))
 }
 
 /// In a dry run the output is a SQL script: its statements, then the report as comments.
@@ -113,13 +139,14 @@ pub fn detail(count: u64, one: &str, many: &str, rest: &str) -> Option<String> {
     (count > 0).then(|| format!("  {} {rest}", counted(count, one, many)))
 }
 
-/// The lines on new columns, rescued values and dropped values.
-pub fn schema_details(report: &TableReport) -> [Option<String>; 3] {
+/// The lines on new columns, and on rescued, dropped and rounded values.
+pub fn schema_details(report: &TableReport) -> [Option<String>; 4] {
     [
         (!report.columns_added.is_empty())
             .then(|| format!("  new columns: {}", report.columns_added.join(", "))),
         detail(report.rescued.values, "value", "values", "kept in _cdc_rescued"),
         detail(report.dropped.values, "value", "values", "dropped because of schema = \"fixed\""),
+        detail(report.rounded.values, "value", "values", "rounded because of the round setting"),
     ]
 }
 
@@ -137,7 +164,7 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
         .pad_using(1, |_| "no changes".to_owned())
         .join(", ");
     let heading = heading(report);
-    let [new_columns, rescued, dropped] = schema_details(report);
+    let [new_columns, rescued, dropped, rounded] = schema_details(report);
     let details = [
         new_columns,
         detail(report.appended, "change", "changes", "appended to its change table"),
@@ -153,7 +180,7 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
             "items have",
             "no row, because the last change was a removal",
         ),
-        detail(report.unmatched, "record", "records", "did not match this target"),
+        detail(report.erased, "record", "records", "dropped as older than an erasure"),
         detail(
             report.ignored,
             "removal",
@@ -168,6 +195,7 @@ pub fn table_lines(report: &TableReport) -> Vec<String> {
         ),
         rescued,
         dropped,
+        rounded,
         detail(
             report.dead_letters,
             "record",
@@ -199,6 +227,7 @@ pub fn table_warnings(report: &TableReport) -> Vec<String> {
             &report.rescued.by_attribute,
         ),
         by_attribute("attributes without a column were dropped", &report.dropped.by_attribute),
+        by_attribute("values were rounded to fit their columns", &report.rounded.by_attribute),
     ];
     let set_aside =
         report.dead_letter_reasons.iter().map(|reason| format!("dead letter: {reason}"));
@@ -210,4 +239,20 @@ pub fn table_warnings(report: &TableReport) -> Vec<String> {
         .chain(set_aside)
         .map(|warning| format!("{}: {warning}", table_name(report)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounded_values_get_a_line_and_a_warning_by_attribute() {
+        let mut report = TableReport { table: "d.t".parse().ok(), ..TableReport::default() };
+        report.rounded.add(&[("price".into(), 2)].into());
+        assert_eq!(table_lines(&report)[1..], ["  2 values rounded because of the round setting"]);
+        assert_eq!(
+            table_warnings(&report),
+            ["d.t: values were rounded to fit their columns: price (2)"]
+        );
+    }
 }

@@ -68,8 +68,14 @@ fn note_progress(report: &Report) {
     let newest = report.tables.iter().filter_map(|table| table.newest_change).max();
     let rescued = report.tables.iter().map(|table| table.rescued.values).sum();
     let dropped = report.tables.iter().map(|table| table.dropped.values).sum();
-    let troubles =
-        [(report.dead_letters(), "set aside"), (rescued, "rescued"), (dropped, "dropped")];
+    let rounded = report.tables.iter().map(|table| table.rounded.values).sum();
+    let troubles = [
+        (report.dead_letters(), "set aside"),
+        (report.matched_no_target, "matched no target of this run"),
+        (rescued, "rescued"),
+        (dropped, "dropped"),
+        (rounded, "rounded"),
+    ];
     let parts = [format!("{} so far", counted(report.records, "record", "records"))]
         .into_iter()
         .chain(newest.map(|time| format!("up to {} UTC", time.start_of_second().to_utc())))

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HistoryColumns, Mode, OnDelete, Partition, SchemaPolicy};
+use super::{
+    Alterations, BackfillFrom, Erasures, HistoryColumns, MetadataColumns, Mode, Naming, Nested,
+    OnDelete, Partition, Patterns, SchemaPolicy, Selection,
+};
 use crate::change::short_hash;
 
 /// Unknown members are refused: one could be a later release's rule, which must not be skipped.
@@ -21,7 +24,13 @@ pub struct Definition {
     pub source_column: Option<String>,
     /// Patterns by attribute. An item belongs if each attribute matches one of its patterns.
     #[serde(rename = "match")]
-    pub matches: BTreeMap<String, Vec<String>>,
+    pub matches: Patterns,
+    /// An item that matches one of these does not belong.
+    #[serde(skip_serializing_if = "is_default")]
+    pub except: Vec<Patterns>,
+    /// In a catch-all, what each other target takes. Such an item does not belong either.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taken_by_others: Vec<Selection>,
     pub exclude: Vec<String>,
     pub hash: Vec<String>,
     /// Tells the secret of `hash` from any other, without giving it away.
@@ -32,6 +41,26 @@ pub struct Definition {
     pub source_names: BTreeSet<String>,
     /// Types and time units by attribute.
     pub columns: BTreeMap<String, String>,
+    /// As `columns`, but an attribute gets its column only once an item has it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_columns: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub names: Naming,
+    /// The columns that the table had when `names` became snake_case. Their attributes keep them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lowercase_columns: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub nested: Nested,
+    /// Patterns by attribute, whose parts in braces become columns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extract: BTreeMap<String, String>,
+    /// The attributes whose values are rounded to fit their columns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub round: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub metadata_columns: MetadataColumns,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backfill_from: Option<BackfillFrom>,
     pub schema: SchemaPolicy,
     pub on_delete: OnDelete,
     pub on_ttl: OnDelete,
@@ -52,6 +81,11 @@ pub struct Definition {
     pub merge_minutes: u32,
     /// Whether its writer runs a `Transform`, which no other program can follow.
     pub transform: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub alterations: Alterations,
+    /// The keys whose earlier changes it no longer takes. No config changes them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erasures: Option<Erasures>,
 }
 
 const DEFAULT_CHANGES_DAYS: u32 = 7;
@@ -62,6 +96,18 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Definition {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            matches: self.matches.clone(),
+            except: self.except.clone(),
+            taken_by_others: self.taken_by_others.clone(),
+        }
+    }
+
+    pub fn is_catch_all(&self) -> bool {
+        !self.taken_by_others.is_empty()
+    }
+
     pub fn keeps_changes(&self) -> bool {
         self.changes == Some(true)
     }
@@ -83,7 +129,8 @@ impl Definition {
 
     /// Each rule as JSON, by its name in a config.
     pub fn rules(&self) -> BTreeMap<String, serde_json::Value> {
-        serde_json::from_slice(&self.to_json()).unwrap_or_default()
+        let rules = Self { alterations: Alterations::default(), ..self.clone() };
+        serde_json::from_slice(&rules.to_json()).unwrap_or_default()
     }
 
     /// The [`Definition::rules`] that differ from those of its mode's default table.

@@ -1,27 +1,42 @@
 //! Checked settings, from flags, variables and `dynaberg.toml`. No I/O.
 
+mod alterations;
+mod catch_all;
 mod definition;
+mod dotted_keys;
+mod erasures;
 mod history;
 mod location;
+mod metadata_columns;
+mod modes;
 mod options;
 mod partition;
+mod selection;
 mod table_name;
 mod target;
+mod targets;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use alterations::{Alterations, StatedRules};
 pub use definition::Definition;
+pub use erasures::{ComparedAs, ErasureGroup, Erasures, KeyDigest, KeyPart};
 #[cfg(test)]
 pub use history::End;
 pub use history::HistoryColumns;
 pub use location::Location;
+pub use metadata_columns::{BackfillFrom, MetadataColumns};
+pub use modes::Modes;
 pub use options::Options;
 pub use partition::{Partition, Transform};
+pub use selection::{Glob, Patterns, Selection};
 pub use table_name::TableName;
-pub use target::{Mode, OnDelete, SchemaPolicy, TargetConfig};
+pub use target::{Mode, Naming, Nested, OnDelete, SchemaPolicy, TargetConfig};
 pub use variables::{choice, read_variable, with_flags_as_variables};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -59,8 +74,21 @@ pub struct Settings {
     pub tombstone_lifetime: Duration,
     /// Never empty.
     pub targets: Vec<TargetConfig>,
-    /// Whether `--table` chose one of several.
-    pub leaves_out_targets: bool,
+    /// What `--table` says. With `mode = "both"` it may stand for two targets.
+    pub table: Option<TableName>,
+    /// The config's targets that `--table` or `--mode` did not choose.
+    pub left_out_tables: Vec<TableName>,
+}
+
+impl Settings {
+    pub fn leaves_out_targets(&self) -> bool {
+        !self.left_out_tables.is_empty()
+    }
+
+    /// Whether the run has all of a config's targets, and so knows every table that an item may be in.
+    pub fn has_whole_config(&self) -> bool {
+        !self.leaves_out_targets() && self.targets.iter().all(|target| target.states_rules)
+    }
 }
 
 /// The folder of our own files, beside the tables.
@@ -105,6 +133,10 @@ impl Warehouse {
         self.own_folder("definitions").join(&format!("{table}/latest.json"))
     }
 
+    pub fn erasures(&self, id: &str) -> Location {
+        self.own_folder("definitions").join(&format!("{id}.erasures.json"))
+    }
+
     pub fn lease(&self, table: &TableName) -> Location {
         self.own_folder("leases").join(&format!("{table}.json"))
     }
@@ -131,8 +163,13 @@ impl Warehouse {
         self.pending_logs().join(&table.to_string())
     }
 
+    /// Has a folder for each table.
+    pub fn kept_logs(&self) -> Location {
+        self.own_folder("log")
+    }
+
     pub fn kept_log(&self, table: &TableName) -> Location {
-        self.own_folder("log").join(&table.to_string())
+        self.kept_logs().join(&table.to_string())
     }
 }
 

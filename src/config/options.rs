@@ -1,14 +1,14 @@
 //! The settings as users give them. One struct serves flags, `DYNABERG_*` variables and the file.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
-    Delivery, EngineKind, Location, Mode, SchemaPolicy, Settings, TableName, TargetConfig,
-    Warehouse,
+    Delivery, EngineKind, Location, MetadataColumns, Modes, Naming, Nested, SchemaPolicy, Settings,
+    TableName, TargetConfig, Warehouse, targets,
 };
 use crate::error::{Error, Result};
 
@@ -27,12 +27,12 @@ pub struct Options {
         arg(long, global = true, env = "DYNABERG_TABLE", value_name = "DB.NAME")
     )]
     pub table: Option<TableName>,
-    /// Whether the table is a mirror or a history [default: the existing table's, else upsert]
+    /// Whether the table is a mirror or a history, or there is one of each [default: the existing table's, else upsert]
     #[cfg_attr(
         feature = "cli",
         arg(long, global = true, env = "DYNABERG_MODE", ignore_case = true)
     )]
-    pub mode: Option<Mode>,
+    pub mode: Option<Modes>,
     /// The key's attributes [default: the source's or the table's]
     #[cfg_attr(
         feature = "cli",
@@ -144,6 +144,20 @@ pub struct Options {
         )
     )]
     pub tombstone_secs: Option<u64>,
+    // From here on, keys of the file only. These six are rules that every target shares.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub names: Option<Naming>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub nested: Option<Nested>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub metadata_columns: Option<MetadataColumns>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(deserialize_with = "super::dotted_keys::by_path")]
+    pub columns: Option<BTreeMap<String, String>>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub exclude: Option<Vec<String>>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub hash: Option<Vec<String>>,
     #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(rename = "target")]
     pub targets: Vec<TargetConfig>,
@@ -157,46 +171,18 @@ impl Options {
         })
     }
 
+    pub(super) fn has_shared_rules(&self) -> bool {
+        self.names.is_some()
+            || self.nested.is_some()
+            || self.metadata_columns.is_some()
+            || self.columns.is_some()
+            || self.exclude.is_some()
+            || self.hash.is_some()
+    }
+
     /// Checks these options, which win over those of the `file`.
     pub fn settle(self, file: Self, default_engine: EngineKind) -> Result<Settings> {
-        let states_rules = !file.targets.is_empty();
-        let mut targets = if states_rules { file.targets } else { vec![TargetConfig::default()] };
-        let leaves_out_targets = targets.len() > 1 && self.table.is_some();
-        if targets.len() > 1 {
-            if !targets.iter().all(|target| target.table.is_some())
-                || !targets.iter().map(|target| &target.table).all_unique()
-            {
-                return Err(Error::usage(
-                    "two targets have the same table, or a target has no table",
-                )
-                .with_hint("give each [[target]] a table of its own"));
-            }
-            if let Some(table) = &self.table {
-                let names = targets.iter().filter_map(|target| target.table.as_ref()).join(", ");
-                targets.retain(|target| target.table.as_ref() == Some(table));
-                if targets.is_empty() {
-                    return Err(Error::usage(format!("the config has no target {table}"))
-                        .with_hint(format!("choose one of {names}")));
-                }
-            }
-        }
-        for target in &mut targets {
-            target.table = self.table.clone().or(target.table.take()).or(file.table.clone());
-            target.mode = self.mode.or(target.mode).or(file.mode);
-            let key = self.key.clone().or(target.key.take()).or(file.key.clone());
-            target.key = key.map(|key| key.iter().map(|name| name.trim().to_owned()).collect());
-            target.schema = self.schema.or(target.schema).or(file.schema);
-            target.changes = self.changes.or(target.changes).or(file.changes);
-            target.changes_days = self.changes_days.or(target.changes_days).or(file.changes_days);
-            target.merge_minutes =
-                self.merge_minutes.or(target.merge_minutes).or(file.merge_minutes);
-            if target.sources.is_empty() {
-                target.sources.clone_from(&file.sources);
-            }
-            target.sources_of_run.clone_from(&self.sources);
-            target.states_rules = states_rules;
-            target.check()?;
-        }
+        let (targets, left_out_tables) = targets::settle(&self, &file)?;
         let settings = Settings {
             engine: self.engine.or(file.engine).unwrap_or(default_engine),
             warehouse: Warehouse(
@@ -216,70 +202,13 @@ impl Options {
                 self.tombstone_secs.or(file.tombstone_secs).unwrap_or(DEFAULT_TOMBSTONE_SECS),
             ),
             targets,
-            leaves_out_targets,
+            table: self.table,
+            left_out_tables,
         };
         if settings.engine == EngineKind::Athena && settings.warehouse.0.is_local() {
             return Err(Error::usage("the athena engine needs a warehouse on S3")
                 .with_hint("set --warehouse to s3://bucket/prefix"));
         }
         Ok(settings)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn settle(flags: Options, file: &str) -> Result<Settings> {
-        flags.settle(Options::from_toml(file)?, EngineKind::Native)
-    }
-
-    #[test]
-    fn a_flag_wins_over_a_target_which_wins_over_the_top_of_the_file() {
-        let file = "mode = 'scd2'\nbatch_size = 7\n[[target]]\ntable = 'a.one'\n[[target]]\ntable = 'a.two'\nmode = 'upsert'";
-        let modes = |settings: Settings| {
-            settings.targets.iter().map(|target| target.mode.unwrap()).collect_vec()
-        };
-        assert_eq!(modes(settle(Options::default(), file).unwrap()), [Mode::Scd2, Mode::Upsert]);
-        let flags = Options {
-            table: "A.Two".parse().ok(),
-            batch_size: NonZeroUsize::new(9),
-            ..Options::default()
-        };
-        let settings = settle(flags, file).unwrap();
-        assert_eq!((settings.batch_size, modes(settings)), (9, vec![Mode::Upsert]));
-    }
-
-    #[test]
-    fn a_wrong_file_is_refused_with_its_cause() {
-        for (file, cause) in [
-            ("tabel = 'a.b'", "unknown field `tabel`"),
-            ("[[target]]\nexlude = []", "unknown field `exlude`"),
-            ("table = 'a.b; DROP'", "is not a table name"),
-            ("batch_size = 0", "nonzero"),
-            ("engine = 'athena'", "warehouse on S3"),
-            ("[[target]]\ntrack = ['a']\nignore = ['b']", "both track and ignore"),
-            ("[[target]]\nmode = 'scd2'\non_ttl = 'flag'", "does not apply to mode scd2"),
-            ("[[target]]\npartition_by = ['bucket(16, a)', 'bucket(8, b)']", "128 buckets"),
-            ("[[target]]\ntable = 'a.b'\n[[target]]\ntable = 'A.B'", "have the same table"),
-        ] {
-            let error = settle(Options::default(), file).unwrap_err().to_string();
-            assert!(error.contains(cause), "{file}: {error}");
-        }
-    }
-
-    #[test]
-    fn an_open_end_is_a_quoted_or_bare_date_or_null() {
-        let open_end = |text: &str| {
-            let settings = settle(
-                Options::default(),
-                &format!("\u{feff}[[target]]\r\nhistory.open_end = {text}"),
-            )
-            .unwrap();
-            settings.targets[0].history.as_ref().unwrap().open_end.map(|time| time.to_string())
-        };
-        assert_eq!(open_end("2999-12-31").unwrap(), "2999-12-31 00:00:00.000000");
-        assert_eq!(open_end("'2999-12-31'"), open_end("2999-12-31"));
-        assert_eq!(open_end("'NULL'"), None);
     }
 }

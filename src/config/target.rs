@@ -7,11 +7,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::partition::MAX_PARTITIONS;
-use super::{HistoryColumns, Partition, TableName, Transform};
+use super::selection::{Pattern, as_text};
+use super::{
+    BackfillFrom, Definition, HistoryColumns, MetadataColumns, Modes, Partition, Selection,
+    TableName, Transform,
+};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// A mirror: one row per item
@@ -52,28 +55,22 @@ pub enum OnDelete {
     Flag,
 }
 
-/// What `match` accepts for one attribute.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "text with * for any run of characters, a whole number, true or false, or a list of these"
-)]
-pub enum Pattern {
-    Text(String),
-    Integer(i64),
-    Bool(bool),
-    AnyOf(Vec<Pattern>),
+/// How an attribute's name becomes the name of a new column or struct field.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Naming {
+    #[default]
+    Lowercase,
+    SnakeCase,
 }
 
-impl Pattern {
-    fn texts(&self) -> Vec<String> {
-        match self {
-            Self::Text(text) => vec![text.clone()],
-            Self::Integer(number) => vec![number.to_string()],
-            Self::Bool(flag) => vec![flag.to_string()],
-            Self::AnyOf(patterns) => patterns.iter().flat_map(Self::texts).collect(),
-        }
-    }
+/// What a new map or list becomes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Nested {
+    #[default]
+    Json,
+    Typed,
 }
 
 /// [`Definition`](super::Definition) describes the rules.
@@ -85,8 +82,14 @@ pub struct TargetConfig {
     pub states_rules: bool,
     /// `None` names the table after the source.
     pub table: Option<TableName>,
-    /// `None` is the existing table's mode, else upsert.
+    #[serde(rename = "mode")]
+    pub modes: Option<Modes>,
+    /// This table's, out of `modes`. `None` is the existing table's mode, else upsert.
+    #[serde(skip)]
     pub mode: Option<Mode>,
+    /// The other table, if this is the history of `mode = "both"`.
+    #[serde(skip)]
+    pub mirror: Option<TableName>,
     /// The key's attributes, for sources that name none.
     pub key: Option<Vec<String>>,
     pub sources: Vec<String>,
@@ -96,15 +99,39 @@ pub struct TargetConfig {
     pub source_column: Option<String>,
     #[serde(rename = "match")]
     pub matches: BTreeMap<String, Pattern>,
+    pub except: Vec<BTreeMap<String, Pattern>>,
+    pub catch_all: bool,
+    /// For a catch-all, what the config's other targets take.
+    #[serde(skip)]
+    pub taken_by_others: Vec<Selection>,
+    /// For a catch-all, what they hide, with the rules by which they spell its paths.
+    #[serde(skip)]
+    pub hidden_by_others: Vec<Definition>,
     pub exclude: Vec<String>,
     pub hash: Vec<String>,
+    /// The paths of `exclude` and `hash` that come from the top of the config.
+    #[serde(skip)]
+    pub shared_private_paths: Vec<String>,
     pub track: Option<Vec<String>>,
     pub ignore: Option<Vec<String>>,
     pub on_delete: OnDelete,
     pub on_ttl: Option<OnDelete>,
     pub schema: Option<SchemaPolicy>,
+    #[serde(deserialize_with = "super::dotted_keys::by_path")]
     pub columns: BTreeMap<String, String>,
+    /// From `columns` at the top of the config.
+    #[serde(skip)]
+    pub shared_columns: BTreeMap<String, String>,
+    #[serde(deserialize_with = "super::dotted_keys::by_path")]
     pub rename: BTreeMap<String, String>,
+    /// `None` is the table's.
+    pub names: Option<Naming>,
+    pub nested: Option<Nested>,
+    #[serde(deserialize_with = "super::dotted_keys::by_path")]
+    pub extract: BTreeMap<String, String>,
+    pub round: Vec<String>,
+    pub metadata_columns: Option<MetadataColumns>,
+    pub backfill_from: Option<BackfillFrom>,
     pub partition_by: Vec<Partition>,
     /// `None` is the existing table's columns, else the default ones.
     pub history: Option<HistoryColumns>,
@@ -123,9 +150,12 @@ impl TargetConfig {
         if self.sources_of_run.is_empty() { &self.sources } else { &self.sources_of_run }
     }
 
-    /// `match`, with each pattern as text.
-    pub fn patterns(&self) -> BTreeMap<String, Vec<String>> {
-        self.matches.iter().map(|(name, pattern)| (name.clone(), pattern.texts())).collect()
+    pub fn selection(&self) -> Selection {
+        Selection {
+            matches: as_text(&self.matches),
+            except: self.except.iter().map(as_text).collect(),
+            taken_by_others: self.taken_by_others.clone(),
+        }
     }
 
     /// Refuses settings that contradict each other.
@@ -133,6 +163,12 @@ impl TargetConfig {
         if self.track.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::usage("track is empty, so no update would make a version")
                 .with_hint("list the attributes to track, or remove it to track all"));
+        }
+        if self.except.iter().any(BTreeMap::is_empty) {
+            return Err(Error::usage(
+                "except has an empty match, which would leave out every item",
+            )
+            .with_hint("name an attribute in it, such as except = [{ SK = \"ITEM#*\" }]"));
         }
         let has_index =
             |path: &&String| ["[*]", "[]", "[0]"].iter().any(|index| path.contains(index));
@@ -143,6 +179,10 @@ impl TargetConfig {
         if self.changes == Some(false) && self.merge_minutes.is_some_and(|minutes| minutes > 0) {
             return Err(Error::usage("merge_minutes needs the change table, and changes is false")
                 .with_hint("remove one of the two settings"));
+        }
+        if self.backfill_from.is_some() && self.effective_time.is_some() {
+            return Err(Error::usage("both backfill_from and effective_time are set")
+                .with_hint("remove backfill_from: effective_time dates backfilled versions too"));
         }
         if self.track.is_some() && self.ignore.is_some() {
             return Err(Error::usage("both track and ignore are set")
@@ -179,6 +219,7 @@ impl TargetConfig {
                 ("ignore", self.ignore.is_some()),
                 ("history", self.history.is_some()),
                 ("effective_time", self.effective_time.is_some()),
+                ("backfill_from", self.backfill_from.is_some()),
             ],
             Mode::Scd2 => vec![(
                 "\"flag\" for on_delete or on_ttl",

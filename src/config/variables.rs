@@ -45,7 +45,7 @@ impl Options {
             merge_minutes: read_variable("MERGE_MINUTES", str::parse)?,
             retention_secs: read_variable("RETENTION_SECS", str::parse)?,
             tombstone_secs: read_variable("TOMBSTONE_SECS", str::parse)?,
-            targets: Vec::new(),
+            ..Self::default()
         })
     }
 }

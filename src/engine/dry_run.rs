@@ -68,6 +68,16 @@ impl Engine for DryRun {
             }
             lock(&self.recorded).planned_columns.insert(name.clone(), columns);
         }
+        if let Write::Alter { table, .. } = write {
+            lock(&self.recorded).planned_columns.insert(table.name.clone(), table.new_columns());
+        }
+        if let Write::AddFields { name, fields } = write {
+            let mut columns = self.load(name).await?.unwrap_or_default();
+            for field in fields {
+                field.add_to(&mut columns);
+            }
+            lock(&self.recorded).planned_columns.insert(name.clone(), columns);
+        }
         if let Write::Changes { table, write: ChangeWrite::Append { .. } } = write {
             lock(&self.recorded).planned_appends.insert(table.name.clone());
         }
@@ -80,7 +90,7 @@ impl Engine for DryRun {
         self.explainer.explain(write)
     }
 
-    /// A table that is only planned is empty, and a column that is only planned is NULL.
+    /// A table that is only planned is empty, and a column or field that is only planned is NULL.
     async fn read(&self, table: &Table, selection: Selection) -> Result<Rows> {
         let selection = Selection { read_only: true, ..selection };
         let name = selection.table_name(table);
@@ -90,9 +100,10 @@ impl Engine for DryRun {
         let Some(real) = self.real.load(&name).await? else {
             return Ok(stream::empty().boxed());
         };
-        let mut wanted = selection.columns.clone().unwrap_or_else(|| selection.all_columns(table));
+        let wanted = selection.columns.clone().unwrap_or_else(|| selection.all_columns(table));
         let schema = arrow_schema(&wanted);
-        wanted.retain(|column| real.iter().any(|real| real.name == column.name));
+        let as_it_is = |column: &Column| real.iter().find(|it| it.name == column.name).cloned();
+        let wanted = wanted.iter().filter_map(as_it_is).collect();
         let rows = self
             .real
             .read(

@@ -1,8 +1,10 @@
 //! The `Engine` trait, which reads and writes Iceberg tables, and its implementations.
 
+mod alteration;
 pub mod athena;
 mod change_table;
 pub mod dry_run;
+pub mod erasure;
 mod lock;
 pub mod native;
 mod retention;
@@ -20,16 +22,19 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde::Serialize;
 
+pub use self::alteration::{Alteration, AlteredColumn, Origin, Rewrite, RewrittenFiles};
 use self::athena::Athena;
 pub use self::change_table::{BatchProgress, ChangeWrite};
+use self::erasure::{ErasedKeys, Traces};
 use self::native::Native;
 pub use self::retention::DEFAULT_RETENTION;
 pub use self::retrying::{Retrying, read_all, read_with};
+pub use self::rows::reshaped;
 use self::table_copy::{CopyCheck, CopyComparison, TableCopy};
 use crate::change::Time;
 use crate::config::{EngineKind, Partition, Settings, TableName};
 use crate::error::{Error, Result};
-use crate::schema::{Column, Table};
+use crate::schema::{Column, NewField, Table};
 use crate::store::Store;
 
 /// Reads and writes Iceberg tables. Every call is safe to repeat, whether or not it took effect.
@@ -75,9 +80,14 @@ pub enum Write<'a> {
     Create { name: &'a TableName, columns: &'a [Column], partition_by: &'a [Partition] },
     /// Fails with a conflict if one of the columns exists.
     AddColumns { name: &'a TableName, columns: &'a [Column] },
+    /// Adds fields to structs. Fails with a conflict if one of them exists.
+    AddFields { name: &'a TableName, fields: &'a [NewField] },
     /// Sets the comment of an existing column. Fails with a conflict if it has neither this comment
     /// nor that of `replaces`. Athena can check that only just before its statement.
     Comment { name: &'a TableName, column: &'a Column, replaces: Option<&'a Column> },
+    /// Changes the columns and rows of a table in one commit, after doing so for its tombstones and
+    /// its change table. Fails with a conflict if one no longer has the columns that it had.
+    Alter { companions: &'a [Alteration], table: &'a Alteration },
     /// Turns the rows of a history that have no `_cdc_start` into versions. Each gets the positions
     /// of `HistoryColumns::adopted_span`, `_cdc_opens` true, and any missing dates and flag.
     AdoptVersions { table: &'a Table },
@@ -108,6 +118,17 @@ pub enum Write<'a> {
     /// Expires snapshots older than `retention`, and deletes the files that no snapshot needs.
     /// The table remembers the retention.
     Vacuum { name: &'a TableName, retention: Duration },
+    /// Rewrites the data files that have an erased row, live or deleted, and no others. The table
+    /// may be a companion or a change table. Both engines do it in this process.
+    /// `more_runs_needed` says that it stopped at a limit.
+    Erase { name: &'a TableName, keys: &'a [ErasedKeys] },
+    /// Expires every snapshot but the current one and those of tags and branches, and deletes every
+    /// file that is left without use, whatever its age. Both engines do it in this process. Writes
+    /// that are under way fail with a conflict, so hold the table's lease.
+    ///
+    /// `more_runs_needed` says that it left files which another engine wrote in the last 24 hours
+    /// and has not committed, since it still may.
+    Purge { name: &'a TableName },
     /// Removes the table with its data, its staging tables and its live view. A missing table is no error.
     Drop { name: &'a TableName },
 }
@@ -120,12 +141,16 @@ impl<'a> Write<'a> {
             | Self::ReplaceImages { table, .. }
             | Self::Changes { table, .. }
             | Self::Sweep { table, .. } => &table.name,
+            Self::Alter { table, .. } => &table.name,
             Self::MergeCopy { copy, .. } => &copy.table.name,
             Self::Create { name, .. }
             | Self::AddColumns { name, .. }
+            | Self::AddFields { name, .. }
             | Self::Comment { name, .. }
             | Self::Compact { name, .. }
             | Self::Vacuum { name, .. }
+            | Self::Erase { name, .. }
+            | Self::Purge { name }
             | Self::Drop { name } => name,
         }
     }
@@ -226,7 +251,7 @@ pub enum Versions {
     All,
     /// Those without a `_cdc_end`.
     Current,
-    /// Those whose start's time is at or before this, and whose end's time is after it.
+    /// Those that are valid from this time or earlier, and whose end's time is after it.
     AsOf(Time),
 }
 
@@ -247,6 +272,14 @@ pub enum Inspect<'a> {
     Maintenance(&'a TableName),
     /// Fills in only [`Inspection::batches`], from this table's change table.
     Batches(&'a TableName),
+    /// Fills in only [`Inspection::past`]. The table may be a companion.
+    Past(&'a TableName),
+    /// Fills in only [`Inspection::traces`], from the current snapshot or from the whole folder.
+    Erased {
+        name: &'a TableName,
+        keys: &'a [ErasedKeys],
+        in_all_files: bool,
+    },
 }
 
 impl<'a> Inspect<'a> {
@@ -254,6 +287,8 @@ impl<'a> Inspect<'a> {
         let (Self::Files(name)
         | Self::FilesAndRows(Table { name, .. })
         | Self::Maintenance(name)
+        | Self::Past(name)
+        | Self::Erased { name, .. }
         | Self::Batches(name)) = self;
         name
     }
@@ -271,6 +306,9 @@ pub struct Inspection {
     /// Newest first, at most ten.
     pub snapshots: Vec<SnapshotInfo>,
     pub files: FileCounts,
+    /// The rows and bytes of the data files that may have rescued values. Only in process.
+    #[serde(skip)]
+    pub files_with_rescued_values: (u64, u64),
     /// `None` if no compaction would pay.
     #[serde(skip)]
     pub compaction: Option<Compaction>,
@@ -280,6 +318,20 @@ pub struct Inspection {
     /// `None` if there is no change table.
     #[serde(skip)]
     pub batches: Option<BatchProgress>,
+    #[serde(skip)]
+    pub past: Past,
+    #[serde(skip)]
+    pub traces: Traces,
+}
+
+/// The time travel that a [`Write::Purge`] would give up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Past {
+    /// All snapshots so far, since even the current one gets a new id and time.
+    pub snapshots: u64,
+    pub oldest: Option<Time>,
+    /// The snapshots of tags and branches, which stay and are not counted above.
+    pub tagged_snapshots: u64,
 }
 
 #[derive(Debug, Clone, Serialize)]

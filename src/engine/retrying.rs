@@ -35,6 +35,8 @@ impl Engine for Retrying {
             // caller must see a conflict and plan again.
             Write::Create { .. }
             | Write::AddColumns { .. }
+            | Write::AddFields { .. }
+            | Write::Alter { .. }
             | Write::Comment { .. }
             | Write::Merge { .. }
             | Write::ReplaceImages { .. }
@@ -44,6 +46,8 @@ impl Engine for Retrying {
             | Write::Sweep { .. }
             | Write::Compact { .. }
             | Write::Vacuum { .. }
+            | Write::Erase { .. }
+            | Write::Purge { .. }
             | Write::Drop { .. } => retry(attempt).await,
         }
     }

@@ -1,11 +1,13 @@
 //! Helpers that read and reshape Arrow batches.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
-    TimestampMicrosecondArray, new_null_array,
+    Array, ArrayRef, BooleanArray, Int64Array, ListArray, MapArray, RecordBatch,
+    RecordBatchOptions, StringArray, StructArray, TimestampMicrosecondArray, new_null_array,
 };
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Rows;
@@ -52,14 +54,48 @@ pub fn text_column(name: &str) -> Column {
     Column::new(name, ColumnType::String)
 }
 
-/// Puts the rows in another schema, matching columns by name. A column that they lack is NULL.
+/// Puts the rows in another schema, matching columns and struct fields by name. One that they lack
+/// is NULL.
 pub fn reshaped(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
-        Some(values) => values.clone(),
-        None => new_null_array(field.data_type(), rows.num_rows()),
-    });
+    let column =
+        |field: &FieldRef| widened(rows.column_by_name(field.name()), field, rows.num_rows());
+    let columns = schema.fields().iter().map(column).collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?)
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+fn widened(values: Option<&ArrayRef>, field: &Field, count: usize) -> Result<ArrayRef> {
+    let Some(values) = values else {
+        return Ok(new_null_array(field.data_type(), count));
+    };
+    let nulls = values.nulls().cloned();
+    Ok(match (values.data_type(), field.data_type()) {
+        (found, wanted) if found == wanted => values.clone(),
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            let child =
+                |it: &FieldRef| widened(values.as_struct().column_by_name(it.name()), it, count);
+            let children = fields.iter().map(child).collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new(fields.clone(), children, nulls)?)
+        }
+        (DataType::List(_), DataType::List(element)) => {
+            let list = values.as_list::<i32>();
+            let elements = widened(Some(list.values()), element, list.values().len())?;
+            Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), elements, nulls)?)
+        }
+        (DataType::Map(..), DataType::Map(entry, _)) => {
+            let map = values.as_map();
+            let entries: ArrayRef = Arc::new(map.entries().clone());
+            let entries = widened(Some(&entries), entry, entries.len())?.as_struct().clone();
+            Arc::new(MapArray::try_new(
+                entry.clone(),
+                map.offsets().clone(),
+                entries,
+                nulls,
+                false,
+            )?)
+        }
+        _ => values.clone(),
+    })
 }
 
 /// The rows with new values in some of their columns.

@@ -1,7 +1,7 @@
 //! A snapshot whose source is another table in Athena, and what Athena finds out about it.
 
-use crate::change::Position;
 use crate::change::verdict::Tally;
+use crate::change::{Position, Time};
 use crate::config::{OnDelete, TableName};
 use crate::schema::{Column, Table};
 
@@ -24,6 +24,8 @@ pub struct TableCopy {
     pub position: Position,
     /// The position, just below `position`, at which a mirror's duplicate rows are removed.
     pub clearing: Position,
+    /// From when a copied item is valid, if it is the first version of its key.
+    pub valid_from: Option<Time>,
     /// What happens to a key that the source lacks.
     pub removal: OnDelete,
 }

@@ -11,31 +11,48 @@ use arrow_array::{
 use arrow_select::interleave::interleave;
 use itertools::Itertools;
 
-use super::rows::{flags, text_at, texts};
-use crate::change::versions::{self, Closure, Event, Step};
-use crate::change::{Position, Time};
+use super::rows::{flags, text_at, texts, times};
+use crate::change::versions::{self, Closure, Event, Origin, Step};
+use crate::change::{Operation, Position, Time};
 use crate::config::HistoryColumns;
 use crate::error::Result;
 use crate::schema::table::{
-    CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, REPEATS_SEPARATOR, START,
+    CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, REPEATS_SEPARATOR, START, VALID_FROM,
 };
-use crate::schema::{Table, value_at};
+use crate::schema::{MetadataRole, Table, value_at};
 
 /// The index of a source batch, and of a row in it. The sources share one schema, and the first is
 /// the batch of changes.
 pub type Image = (usize, usize);
 pub type Version<'a> = versions::Version<'a, Image>;
 
+/// Returns a function that reads the origin in a row of a batch or of the table.
+fn origins<'a>(
+    table: &Table,
+    rows: &'a RecordBatch,
+) -> Result<impl Fn(usize) -> Origin + Copy + use<'a>> {
+    let operations = table.operation_column().map(|it| texts(rows, &it.name)).transpose()?;
+    let starts = table.column(VALID_FROM).map(|it| times(rows, &it.name)).transpose()?;
+    Ok(move |row| Origin {
+        operation: operations.and_then(|all| Operation::parse(text_at(all, row)?)),
+        valid_from: (starts.filter(|all| all.is_valid(row)))
+            .and_then(|all| Time::from_micros(all.value(row))),
+    })
+}
+
 /// Returns a function that reads the change in a row of the batch.
-pub fn changes<'a>(batch: &'a RecordBatch) -> Result<impl Fn(usize) -> Event<'a, Image> + Copy> {
+pub fn changes<'a>(
+    table: &Table,
+    batch: &'a RecordBatch,
+) -> Result<impl Fn(usize) -> Event<'a, Image> + Copy + use<'a>> {
     let (positions, causes) = (texts(batch, POSITION)?, texts(batch, REMOVAL_CAUSE)?);
-    let opens = flags(batch, OPENS)?;
+    let (opens, origin) = (flags(batch, OPENS)?, origins(table, batch)?);
     Ok(move |row| {
         let step = match text_at(causes, row) {
             Some(cause) => Step::Remove(Closure::parse(cause)),
             None => Step::Put { opens: opens.is_valid(row).then(|| opens.value(row)) },
         };
-        Event { position: positions.value(row), step, image: (0, row) }
+        Event { position: positions.value(row), step, origin: origin(row), image: (0, row) }
     })
 }
 
@@ -53,7 +70,12 @@ pub fn tracked_values_equal(
 }
 
 /// Reads the versions in one of the source batches.
-pub fn read(source: usize, rows: &RecordBatch) -> Result<impl Iterator<Item = Version<'_>>> {
+pub fn read<'a>(
+    table: &Table,
+    source: usize,
+    rows: &'a RecordBatch,
+) -> Result<impl Iterator<Item = Version<'a>> + use<'a>> {
+    let origin = origins(table, rows)?;
     let (starts, positions, ends) =
         (texts(rows, START)?, texts(rows, POSITION)?, texts(rows, END)?);
     let (causes, repeats, opens) =
@@ -66,6 +88,7 @@ pub fn read(source: usize, rows: &RecordBatch) -> Result<impl Iterator<Item = Ve
         opens: opens.is_valid(row).then(|| opens.value(row)),
         repeats: text_at(repeats, row)
             .map_or_else(Vec::new, |it| it.split(REPEATS_SEPARATOR).collect()),
+        origin: origin(row),
         image: (source, row),
     }))
 }
@@ -88,6 +111,7 @@ pub fn rows(
     };
     let schema = sources[0].schema();
     let columns = schema.fields().iter().enumerate().map(|(at, field)| -> Result<ArrayRef> {
+        let role = table.column(field.name()).and_then(MetadataRole::of);
         Ok(match field.name().as_str() {
             START => text_array(all().map(|it| Some(it.start))),
             POSITION => text_array(all().map(|it| Some(it.position))),
@@ -100,10 +124,17 @@ pub fn rows(
                 };
                 Arc::new(all().map(joined).collect::<StringArray>())
             }
+            VALID_FROM => times(&mut all().map(|it| it.origin.valid_from)),
+            _ if role == Some(MetadataRole::ChangedAt) => {
+                times(&mut all().map(Version::changed_at))
+            }
+            _ if role == Some(MetadataRole::Operation) => {
+                text_array(all().map(|it| it.origin.operation.map(Operation::as_str)))
+            }
             name if name == active => {
                 Arc::new(all().map(|it| it.end.is_none()).collect::<BooleanArray>())
             }
-            name if name == from => times(&mut all().map(|it| Position::time_of(it.start))),
+            name if name == from => times(&mut all().map(Version::valid_from)),
             name if name == to => times(
                 &mut all().map(|it| history_columns.to_value(it.end.and_then(Position::time_of))),
             ),

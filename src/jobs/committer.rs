@@ -18,6 +18,7 @@ use super::tables::{self, Waiting};
 use crate::change::Entry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Backlog, change_log};
+use crate::schema::table::revision;
 use crate::sink::{Context, MergeTime, TableReport, Writer, batches};
 use crate::store::Object;
 use crate::target::{Input, SourceFacts};
@@ -110,7 +111,12 @@ impl Committer {
 /// An earlier release logged changes without recording a definition. A run by hand that lacks its
 /// `rename` or `on_delete` would write other rows, and then delete the only copy of the changes.
 async fn check_settings(writer: &Writer, queue: &Waiting<'_>) -> Result<()> {
-    let mut own = writer.load().await?.target.definition().settings_after_logging();
+    let loaded = writer.load().await?;
+    // An `alter` may have taken the setting away on purpose.
+    if loaded.stored.columns.as_deref().and_then(revision).is_some() {
+        return Ok(());
+    }
+    let mut own = loaded.target.definition().settings_after_logging();
     own.extend(
         queue.config.history.as_ref().map(|_| "history").into_iter().chain([change_log::KEEP]),
     );

@@ -1,30 +1,17 @@
-//! Samples a source and readies each target's table for it, without writing any row.
+//! Readies each target's table for a sample of its source, without writing any row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::sample::Sample;
 use super::snapshot::keys::{KeyFinder, check_types, text_key_warnings};
-use super::snapshot::open_copy;
-use crate::change::{Change, Entry, Position, Record, Text, Time};
-use crate::config::TargetConfig;
-use crate::error::{Error, ErrorKind, Result};
+use crate::change::{Change, Record, Rejected, Text};
+use crate::error::{Error, Result};
 use crate::schema::{ColumnMapping, Table};
-use crate::sink::batches::Batches;
 use crate::sink::{Context, ReadyTable, Sink, TableReport};
-use crate::source::copy::{CopyOptions, FullCopy, Source};
-use crate::source::{self, Entries, Input, Progress};
-use crate::target::{self, SourceFacts, Target, takes_source};
-
-/// Small, so that the sample ends close to its limits.
-const RECORDS_AT_ONCE: usize = 1_000;
-
-pub struct Sample {
-    entries: Vec<Entry>,
-    /// Set for a full copy, whose items do not say which attributes are their key.
-    copy: Option<SourceFacts>,
-}
+use crate::target::{self, Routed, Target};
 
 /// One target's table, and what the sample showed of its columns.
 pub struct SampledTable {
@@ -45,58 +32,6 @@ pub struct Evidence {
 }
 
 impl Sample {
-    /// The start of recorded changes or, if the source is not that, of a full copy.
-    pub async fn take(
-        context: &Context,
-        source: &Source,
-        options: &CopyOptions,
-        progress: &Progress,
-    ) -> Result<Self> {
-        let targets = &context.settings.targets;
-        let has_key = targets.iter().all(|target| target.key.is_some());
-        let mut not_changes = None;
-        // Standard input can be read only once, so there the key decides.
-        if let Source::Files(input) = source
-            && !(has_key && *input == Input::Stdin)
-        {
-            let inputs = std::slice::from_ref(input);
-            let changes =
-                async { head(source::recorded(&context.store, inputs, progress).await?).await };
-            match changes.await {
-                Ok(entries) => return Ok(Self { entries, copy: None }),
-                Err(error) if error.kind() != ErrorKind::Input => return Err(error),
-                Err(error) => {
-                    let hint = "if it is a full copy or plain rows, name its key with --key";
-                    not_changes = (!has_key).then(|| error.with_hint(hint));
-                }
-            }
-        }
-        let knows_key = |copy: &FullCopy| {
-            let mut keyless = targets.iter().filter(|target| target.key.is_none());
-            let skips = |target: &TargetConfig| {
-                copy.table
-                    .as_ref()
-                    .is_some_and(|table| !takes_source(target.named_sources(), table))
-            };
-            copy.key.is_some() || keyless.all(skips)
-        };
-        let copy = match not_changes {
-            Some(error) if *source == Source::Files(Input::Stdin) => return Err(error),
-            Some(error) => {
-                let copy = open_copy(context, source, options, progress).await;
-                copy.ok().filter(knows_key).ok_or(error)?
-            }
-            None => open_copy(context, source, options, progress).await?,
-        };
-        let facts = SourceFacts {
-            key: copy.key.clone(),
-            types: copy.types.clone(),
-            ..SourceFacts::default()
-        };
-        let entries = head(copy.into_entries(Position::copied(Time::EPOCH, Time::EPOCH))).await?;
-        Ok(Self { entries, copy: Some(facts) })
-    }
-
     /// Creates, adopts or extends the tables of the targets that take this source.
     pub async fn prepare_tables(
         &self,
@@ -110,11 +45,24 @@ impl Sample {
             let loaded = writer.load().await?;
             let (is_new, target) = (loaded.stored.columns.is_none(), loaded.target);
             let is_last_chance = found.is_empty() && at + 1 == sink.writers().len();
-            if !is_last_chance && !self.entries.iter().any(|entry| target.reads(Record::of(entry)))
-            {
+            let reads_source = self.entries.iter().any(|entry| target.reads(Record::of(entry)));
+            if !is_last_chance && !reads_source {
                 continue;
             }
-            let changes = self.changes_for(&target, context)?;
+            let Routed { changes, rejected, .. } = self.route(&target, context)?;
+            let is_catch_all = target.definition().is_catch_all();
+            if changes.is_empty() {
+                // A catch-all, or a rare entity among several, often has no item in a sample.
+                let may_be_empty = reads_source
+                    && rejected.is_empty()
+                    && (is_catch_all || sink.writers().len() > 1);
+                match (may_be_empty, declares_key(&target)) {
+                    (true, true) => {}
+                    // Its first item will show the key's types, and create the table.
+                    (true, false) if is_catch_all && !is_last_chance => continue,
+                    _ => return Err(no_item(&target, rejected.first())),
+                }
+            }
             changes.iter().try_for_each(check_types)?;
             let sample = changes.iter().collect_vec();
             let ReadyTable { table, mapping } = writer.prepare(&sample).await?;
@@ -122,7 +70,11 @@ impl Sample {
             if is_new {
                 report.warnings.extend(text_key_warnings(target.mapping(), &sample));
             }
-            let sampled_key = || changes[0].key.iter().map(|(name, _)| name.to_string()).collect();
+            if changes.is_empty() && !is_catch_all {
+                report.warnings.push(format!("the sample holds no item for {}", target.table()));
+            }
+            let names = changes.iter().take(1).flat_map(|change| change.key.names().iter());
+            let sampled_key = || names.map(Text::to_string).collect();
             found.push(SampledTable {
                 key: target.key().map_or_else(sampled_key, <[_]>::to_vec),
                 items: changes.iter().filter(|change| change.new.is_some()).count() as u64,
@@ -135,34 +87,27 @@ impl Sample {
         Ok(found)
     }
 
-    /// Never none.
-    fn changes_for(&self, target: &Arc<Target>, context: &Context) -> Result<Vec<Change>> {
+    fn route(&self, target: &Arc<Target>, context: &Context) -> Result<Routed> {
         let (mut entries, mut input) = (self.entries.clone(), target::Input::Changes);
         if self.copy.is_some() {
             KeyFinder::new(target.mapping(), target.key().unwrap_or_default().to_vec())
                 .fill(&mut entries);
             input = target::Input::Items;
         }
-        let share = target.route(entries, input, context.transform.as_deref())?;
-        if share.changes.is_empty() {
-            let cause = share.rejected.first().map(|it| format!(" ({}: {})", it.record, it.reason));
-            let (table, cause) = (target.table(), cause.unwrap_or_default());
-            return Err(Error::input(format!("the sample holds no item for {table}{cause}"))
-                .with_hint(
-                    "sample a source that has some, or choose another target with --table",
-                ));
-        }
-        Ok(share.changes)
+        target.route(entries, input, context.transform.as_deref())
     }
 }
 
-async fn head(entries: Entries) -> Result<Vec<Entry>> {
-    let mut batches = Batches::new(entries, RECORDS_AT_ONCE);
-    let mut head = Vec::new();
-    for _ in 0..batches.look_ahead().await? {
-        head.extend(batches.next().await?.into_iter().flatten());
-    }
-    Ok(head)
+fn declares_key(target: &Target) -> bool {
+    let mapping = target.mapping();
+    let is_declared = |name: &String| mapping.declared.contains_key(&mapping.column_name(name));
+    target.key().is_some_and(|key| key.iter().all(is_declared))
+}
+
+fn no_item(target: &Target, rejected: Option<&Rejected>) -> Error {
+    let cause = rejected.map(|it| format!(" ({}: {})", it.record, it.reason)).unwrap_or_default();
+    Error::input(format!("the sample holds no item for {}{cause}", target.table()))
+        .with_hint("sample a source that has some, or choose another target with --table")
 }
 
 fn evidence(mapping: &ColumnMapping, changes: &[Change]) -> BTreeMap<String, Evidence> {

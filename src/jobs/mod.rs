@@ -6,6 +6,12 @@ pub mod maintenance;
 pub mod tables;
 
 #[cfg(feature = "cli")]
+pub mod alter;
+#[cfg(feature = "cli")]
+pub mod discover;
+#[cfg(feature = "cli")]
+pub mod erase;
+#[cfg(feature = "cli")]
 pub mod init;
 #[cfg(feature = "cli")]
 mod partial;
@@ -14,7 +20,11 @@ pub mod plain;
 #[cfg(feature = "cli")]
 pub mod redrive;
 #[cfg(feature = "cli")]
+pub mod relocate;
+#[cfg(feature = "cli")]
 pub mod replay;
+#[cfg(feature = "cli")]
+pub mod sample;
 #[cfg(feature = "cli")]
 pub mod smoke;
 #[cfg(feature = "cli")]

@@ -133,7 +133,7 @@ async fn ignored_partitions(
             let mapping = target.mapping();
             columns.is_none_or(|columns| mapping.locate(name, columns).is_some())
                 || mapping.declared.contains_key(&mapping.column_name(name))
-                || target.definition().matches.keys().any(|it| same_name(it, name))
+                || target.definition().selection().attributes().iter().any(|it| same_name(it, name))
                 || target.privacy().concealment(name).is_some()
         };
         names.retain(|name| !is_taken(name));

@@ -2,21 +2,28 @@
 
 use std::collections::BTreeSet;
 
+use futures::TryStreamExt;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::tables;
 use crate::change::Time;
 use crate::config::{Definition, Mode, TableName};
-use crate::engine::{BatchProgress, Inspect, Inspection};
+use crate::engine::{BatchProgress, Inspect, Inspection, Rows, Selection, read_with};
 use crate::error::{Error, Result};
 use crate::journal::Backlog;
-use crate::schema::Table;
+use crate::schema::remedies::{Advisor, Remedies, SampledRow};
+use crate::schema::table::RESCUED;
+use crate::schema::{Column, ColumnType, Table};
 use crate::sink::Context;
+use crate::source::json::parse_item;
 
 /// Counting dead letters means downloading them, which stops being worth it at some point.
 const MAX_COUNTED_FILES: usize = 1_000;
 const MAX_COUNTED_BYTES: u64 = 64 << 20;
+/// Bounds on the sample of rows with rescued values.
+const MAX_SAMPLED_ROWS: usize = 1_000;
+const MAX_SAMPLED_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Serialize)]
 pub struct Status {
@@ -29,6 +36,8 @@ pub struct Status {
     pub definition: Option<Definition>,
     /// `None` without a change table.
     pub changes: Option<Changes>,
+    /// `None` if no row has rescued values.
+    pub rescued: Option<Remedies>,
     pub pending: Backlog,
     pub dead_letters: DeadLetters,
 }
@@ -83,10 +92,19 @@ pub async fn status(context: &Context) -> Result<(Vec<Status>, Vec<Error>)> {
             }
         };
         failures.extend(stored.check_definition().err().map(|error| error.at(name)));
-        let content = match tables.iter().find(|table| table.name == *name) {
+        let table = tables.iter().find(|table| table.name == *name);
+        let content = match table {
             Some(table) => Some(content(context, table).await.map_err(|error| error.at(name))?),
             None => None,
         };
+        let mut rescued = None;
+        // Without the table's rules, its attributes cannot be matched with its columns.
+        if let Some(table) = table.filter(|_| stored.check_definition().is_ok())
+            && content.as_ref().is_some_and(|it| it.inspection.rows_with_rescued_values > 0)
+        {
+            let rules = stored.definition.as_deref().cloned().unwrap_or_default();
+            rescued = Some(remedies(context, table, &rules).await.map_err(|error| error.at(name))?);
+        }
         let mut changes = None;
         if stored.definition.as_ref().is_some_and(|rules| rules.changes.is_some()) {
             let found = context.engine.inspect(Inspect::Batches(name)).await;
@@ -103,6 +121,7 @@ pub async fn status(context: &Context) -> Result<(Vec<Status>, Vec<Error>)> {
             content,
             definition: stored.definition.as_deref().cloned(),
             changes,
+            rescued,
             pending: Backlog::of(objects),
             dead_letters: dead_letters(context, name).await?,
         });
@@ -120,6 +139,46 @@ async fn content(context: &Context, table: &Table) -> Result<Content> {
         inspection,
         last_full_copy: table.format.snapshot,
     })
+}
+
+/// The first read finds out which columns matter, because Athena bills for each one that is read.
+async fn remedies(context: &Context, table: &Table, rules: &Definition) -> Result<Remedies> {
+    let advisor = Advisor::new(&table.columns, rules)?;
+    let mut rows = sample(context, table, Vec::new()).await?;
+    let columns = advisor.columns_of(&rows);
+    if !columns.is_empty() {
+        rows = sample(context, table, columns).await?;
+    }
+    Ok(advisor.remedies(&rows))
+}
+
+async fn sample(
+    context: &Context,
+    table: &Table,
+    mut columns: Vec<Column>,
+) -> Result<Vec<SampledRow>> {
+    columns.push(Column::new(RESCUED, ColumnType::String));
+    let selection = Selection {
+        columns: Some(columns),
+        rescued_only: true,
+        limit: Some(MAX_SAMPLED_ROWS),
+        read_only: true,
+        ..Selection::default()
+    };
+    let collect = |mut batches: Rows| async move {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some(batch) = batches.try_next().await? {
+            for row in SampledRow::all(&batch, |json| parse_item(json).ok()) {
+                bytes += row.size();
+                rows.push(row);
+                if bytes > MAX_SAMPLED_BYTES {
+                    return Ok(rows);
+                }
+            }
+        }
+        Ok(rows)
+    };
+    read_with(&*context.engine, table, selection, collect).await
 }
 
 async fn dead_letters(context: &Context, name: &TableName) -> Result<DeadLetters> {

@@ -60,8 +60,9 @@ async fn is_in_warehouse(context: &Context, name: &TableName) -> Result<bool> {
 
 /// The table for a command that reads just one.
 pub async fn only(context: &Context) -> Result<(&TargetConfig, Table)> {
-    let mut tables = Vec::new();
-    for config in &context.settings.targets {
+    let (mut tables, named) = (Vec::new(), &context.settings.table);
+    for config in context.settings.targets.iter().filter(|it| named.is_none() || it.table == *named)
+    {
         for table in of_target(context, config).await? {
             tables.push((config, table?));
         }

@@ -73,7 +73,11 @@ impl<'a> Tail<'a> {
         for writer in sink.open_writers().await? {
             let loaded = writer.load().await?;
             // A checkpoint that has outlived its table says nothing about the next of that name.
-            checkpoints.push(match !options.from_start && loaded.stored.is_ours() {
+            // A catch-all that was never written has had no item, and must not restart the stream.
+            let has_its_checkpoint = loaded.stored.is_ours()
+                || (loaded.target.definition().is_catch_all()
+                    && context.journal.latest_definition(writer.name()).await?.is_none());
+            checkpoints.push(match !options.from_start && has_its_checkpoint {
                 true => context.journal.checkpoint(writer.name(), &wanted.table).await?,
                 false => None,
             });

@@ -1,6 +1,6 @@
 //! The change log: one target's routed changes, as gzipped JSON Lines that `replay` reads.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,6 +21,7 @@ pub const KEEP: &str = "keep";
 const EXTENSION: &str = ".jsonl.gz";
 /// Several times what the largest invocation, of 6 MB, can write.
 const MAX_OBJECT_BYTES: u64 = 48 << 20;
+const PART_BYTES: usize = 1 << 20;
 
 impl Journal {
     pub async fn write_kept_log(&self, share: &Routed) -> Result<()> {
@@ -60,17 +61,21 @@ impl Journal {
         self.get(&object.location).await
     }
 
-    /// Copies a pending object into the kept log, less what has become private since it was written.
+    /// Copies a pending object into the kept log, less what has become private or was erased since.
     pub async fn keep(
         &self,
         target: &Arc<Target>,
         object: &Object,
         mut stored: Bytes,
     ) -> Result<()> {
-        if !target.privacy().is_empty() {
+        if !target.privacy().is_empty() || target.has_erasures() {
             let (mut entries, _) = decode(object, &stored)?;
             mark_as_logged_for(target.table(), &mut entries);
-            stored = encode(&target.route(entries, Input::Changes, None)?.changes)?;
+            let changes = target.route(entries, Input::Changes, None)?.changes;
+            if changes.is_empty() {
+                return Ok(());
+            }
+            stored = encode(&changes)?;
         }
         let path = path_below(&self.warehouse.pending_log(target.table()), object);
         self.put(&self.warehouse.kept_log(target.table()).join(&path), stored).await
@@ -106,4 +111,26 @@ pub fn decode(object: &Object, stored: &[u8]) -> Result<(Vec<Entry>, usize)> {
     // A dead letter can write its line again, so the text need not stay in memory.
     entries.iter_mut().flatten().for_each(|change| change.record.json = Bytes::new());
     Ok((entries, length))
+}
+
+/// An object's records, some at a time, since a kept log may be too large for [`decode`].
+pub(super) fn decode_in_parts(stored: &[u8]) -> impl Iterator<Item = Result<Vec<Entry>>> {
+    let mut lines = BufReader::new(MultiGzDecoder::new(stored));
+    let mut next = move || {
+        let mut text = Vec::new();
+        let mut read_line = |text: &mut Vec<u8>| {
+            (&mut lines).take(MAX_OBJECT_BYTES).read_until(b'\n', text).map_err(Error::input)
+        };
+        while text.len() < PART_BYTES && read_line(&mut text)? > 0 {}
+        let is_blank = text.trim_ascii().is_empty();
+        let entries = || {
+            if is_blank {
+                Ok(Vec::new())
+            } else {
+                source::event_entries("the log", text.clone().into())
+            }
+        };
+        (!text.is_empty()).then(entries).transpose()
+    };
+    std::iter::from_fn(move || next().transpose())
 }

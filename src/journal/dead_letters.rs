@@ -48,10 +48,22 @@ struct Heading {
     origin: String,
     #[serde(default)]
     number: u64,
+    #[serde(default)]
+    reason: String,
+}
+
+/// A file's text, also if an editor has saved it with a byte order mark or as UTF-16.
+pub(super) fn text_of(stored: &[u8]) -> Result<String> {
+    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(stored)).map_err(Error::input)
 }
 
 /// The file's records, named as when they first failed. It must hold dead letters and no more.
 pub fn parse(text: String) -> Result<Vec<Entry>> {
+    Ok(parse_with_reasons(text)?.into_iter().map(|(entry, _)| entry).collect())
+}
+
+/// As [`parse`], with the reason that each letter gives.
+pub(super) fn parse_with_reasons(text: String) -> Result<Vec<(Entry, String)>> {
     let headings = serde_json::Deserializer::from_str(&text).into_iter::<Heading>();
     // The parser's own message could quote an item's value.
     let headings: Vec<_> = headings.try_collect().map_err(|error: serde_json::Error| {
@@ -61,13 +73,14 @@ pub fn parse(text: String) -> Result<Vec<Entry>> {
     if headings.is_empty() {
         return Ok(Vec::new());
     }
-    let mut entries = source::event_entries("the file", text.into())?;
+    let entries = source::event_entries("the file", text.into())?;
     if entries.len() != headings.len() {
         return Err(Error::input("it holds more than dead letters"));
     }
-    for (entry, heading) in entries.iter_mut().zip(headings) {
-        let (Ok(Change { record, .. }) | Err(Rejected { record, .. })) = entry;
+    let named = entries.into_iter().zip(headings).map(|(mut entry, heading)| {
+        let (Ok(Change { record, .. }) | Err(Rejected { record, .. })) = &mut entry;
         (record.origin, record.number) = (heading.origin.into(), heading.number);
-    }
-    Ok(entries)
+        (entry, heading.reason)
+    });
+    Ok(named.collect())
 }

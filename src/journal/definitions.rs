@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::schema::table::DefinitionLink;
 
 impl Journal {
-    fn known(&self) -> MutexGuard<'_, HashMap<Location, Arc<Definition>>> {
+    pub(super) fn known(&self) -> MutexGuard<'_, HashMap<Location, Arc<Definition>>> {
         self.definitions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -24,6 +24,9 @@ impl Journal {
     ) -> Result<DefinitionLink> {
         let (json, warehouse) = (definition.to_json(), &self.warehouse);
         let id = Definition::id_of(&json);
+        if let Some(erasures) = &definition.erasures {
+            self.save_erasures(erasures).await?;
+        }
         for file in [warehouse.definition(&id), warehouse.latest_definition(table)] {
             self.put(&file, json.clone().into()).await?;
             self.known().insert(file, Arc::new(definition.clone()));
@@ -42,20 +45,27 @@ impl Journal {
         if let Some(known) = self.known().get(&own) {
             return Ok(Ok(known.clone()));
         }
-        let elsewhere = linked.map(|it| it.definition(&link.id)).filter(|file| *file != own);
-        for file in std::iter::once(&own).chain(&elsewhere) {
-            if let Some(definition) = self.read_definition(file, Some(&link.id)).await? {
+        let elsewhere = linked.filter(|it| it.0 != self.warehouse.0);
+        for warehouse in std::iter::once(&self.warehouse).chain(&elsewhere) {
+            let file = &warehouse.definition(&link.id);
+            if let Some(definition) = self.read_definition(warehouse, file, Some(&link.id)).await? {
                 self.known().insert(own, definition.clone());
                 return Ok(Ok(definition));
             }
         }
-        Ok(Err(elsewhere.unwrap_or(own)))
+        Ok(Err(elsewhere.map_or(own, |it| it.definition(&link.id))))
     }
 
     pub async fn latest_definition(&self, table: &TableName) -> Result<Option<Arc<Definition>>> {
         let file = self.warehouse.latest_definition(table);
         let unwritten = self.known().get(&file).filter(|_| self.is_dry_run).cloned();
-        if unwritten.is_some() { Ok(unwritten) } else { self.read_definition(&file, None).await }
+        if unwritten.is_some() {
+            return Ok(unwritten);
+        }
+        let latest = self.read_definition(&self.warehouse, &file, None).await?;
+        // Its erasures are then not read again for each batch.
+        self.known().extend(latest.clone().filter(|it| it.erasures.is_some()).map(|it| (file, it)));
+        Ok(latest)
     }
 
     /// Only for a table whose definition no other table can have.
@@ -74,6 +84,7 @@ impl Journal {
 
     async fn read_definition(
         &self,
+        warehouse: &Warehouse,
         file: &Location,
         id: Option<&str>,
     ) -> Result<Option<Arc<Definition>>> {
@@ -88,8 +99,11 @@ impl Journal {
         if id.is_some_and(|id| id != Definition::id_of(&json)) {
             return Err(damaged("it has been edited; rules are changed by a config".to_owned()));
         }
-        let definition = serde_json::from_slice(&json)
+        let mut definition: Definition = serde_json::from_slice(&json)
             .map_err(|error| damaged(format!("it is not a definition: {error}")))?;
+        if let Some(erasures) = &mut definition.erasures {
+            *erasures = self.read_erasures(warehouse, &erasures.id).await?;
+        }
         Ok(Some(Arc::new(definition)))
     }
 }

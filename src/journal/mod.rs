@@ -1,15 +1,15 @@
 //! dynaberg's own files beside the tables. Every call is retried, and a dry run writes nothing.
 //!
-//! These can hold the values of items: the pending and kept change logs, dead letters, the file of
-//! `tail --record`, and the athena engine's staged batches and query results. Definitions,
-//! leases and checkpoints hold none.
+//! `scrub.rs` lists those that can hold the values of items.
 
 pub mod change_log;
 mod checkpoints;
 pub mod dead_letters;
 mod definitions;
+mod erasures;
 mod leases;
 pub mod recording;
+pub mod scrub;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -70,6 +70,14 @@ impl Journal {
 
     async fn get(&self, location: &Location) -> Result<Option<Bytes>> {
         retry(|| self.store.get(location)).await
+    }
+
+    /// Overwrites a file, or deletes it if there is no content.
+    pub async fn replace(&self, location: &Location, content: Option<Bytes>) -> Result<()> {
+        match content {
+            Some(content) => self.put(location, content).await,
+            None => self.delete(std::slice::from_ref(location)).await.map(drop),
+        }
     }
 
     /// Returns how many it deleted, which in a dry run is none.

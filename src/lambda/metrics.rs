@@ -19,6 +19,8 @@ pub enum Metric {
     Removes,
     Expiries,
     Unmatched,
+    MatchedNoTarget,
+    Erased,
     LagSeconds,
     MergeLagSeconds,
     MergeMillis,
@@ -26,6 +28,7 @@ pub enum Metric {
     Conflicts,
     RescuedValues,
     DroppedValues,
+    RoundedValues,
     DeadLetters,
     FailedBatches,
     PendingObjects,
@@ -48,9 +51,10 @@ pub enum Monitoring {
 impl Monitoring {
     fn publishes(self, table: Option<&TableName>, metric: Metric, value: u64) -> bool {
         match metric {
+            // CloudWatch bills a metric only for the hours in which it has a value.
+            MatchedNoTarget | RoundedValues if value == 0 => false,
             _ if self == Self::Full => true,
             _ if table.is_some() => false,
-            // CloudWatch bills a metric only for the hours in which it has a value.
             FailedBatches | DeadLetters => value > 0,
             OldestPendingSeconds | MaintenanceRuns => true,
             _ => false,
@@ -97,6 +101,10 @@ impl Metrics {
     pub fn routed(&mut self, report: &TableReport) {
         self.add(report.table.as_ref(), Unmatched, report.unmatched);
         self.add(report.table.as_ref(), DeadLetters, report.dead_letters);
+        // CloudWatch bills a metric for each hour in which it has a value.
+        if report.erased > 0 {
+            self.add(report.table.as_ref(), Erased, report.erased);
+        }
     }
 
     /// A record is counted by its kind when it is merged, so only once under buffered delivery.
@@ -111,6 +119,7 @@ impl Metrics {
             (Conflicts, report.conflicts),
             (RescuedValues, report.rescued.values),
             (DroppedValues, report.dropped.values),
+            (RoundedValues, report.rounded.values),
         ];
         // Without a merge there is no time to report, and a zero would pull averages down.
         let merge = (report.batches + report.merge_millis > 0)
@@ -169,4 +178,21 @@ fn document(
         .chain(table.map(|table| ("Table", json!(table))));
     let members = members.map(|(name, value)| (name.to_owned(), value));
     members.chain(values.iter().map(|(metric, value)| (name(metric), json!(value)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounded_values_are_a_metric_only_when_there_are_some() {
+        for count in [0, 3] {
+            let (mut report, mut metrics) = (TableReport::default(), Metrics::default());
+            report.rounded.values = count;
+            metrics.merged(&report);
+            let line = document("f", None, &metrics.function, Monitoring::Full);
+            assert_eq!(line["RoundedValues"], count);
+            assert_eq!(line["_aws"].to_string().contains("RoundedValues"), count > 0);
+        }
+    }
 }

@@ -37,6 +37,7 @@ pub async fn handle(invocation: &mut Invocation<'_>, payload: Bytes) -> Result<s
     let result = deadline.run(context, work).await;
     let report = sink.report();
     tracing::info!(report = %json!(report), "handled a batch");
+    metrics.add(None, Metric::MatchedNoTarget, report.matched_no_target);
     report.tables.iter().for_each(|table| match context.settings.delivery {
         Delivery::Direct => metrics.merged(table),
         Delivery::Buffered => metrics.routed(table),

@@ -51,6 +51,23 @@ impl<'a> Cell<'a> {
     pub fn time(time: Option<Time>) -> Self {
         time.map_or(Self::Null, |time| Self::Timestamp(time.micros()))
     }
+
+    /// Whether it equals `whole` but for fields that it leaves NULL.
+    pub fn is_part_of(&self, whole: &Self) -> bool {
+        match (self, whole) {
+            (Self::Null, _) => true,
+            (Self::Struct(ours), Self::Struct(theirs))
+            | (Self::Array(ours), Self::Array(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.is_part_of(b))
+            }
+            (Self::Map(ours), Self::Map(theirs)) => {
+                let is_part =
+                    |(a, b): (&(Self, Self), &(Self, Self))| a.0 == b.0 && a.1.is_part_of(&b.1);
+                ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_part)
+            }
+            _ => self == whole,
+        }
+    }
 }
 
 /// Collects one column's cells into an array of [`ColumnType::arrow`].
@@ -211,6 +228,16 @@ fn mismatch(kind: &ColumnType) -> Error {
 /// and timestamps become ISO text. NaN and the infinities become text too, since no item can hold
 /// them.
 pub fn value_at(array: &dyn Array, row: usize) -> Value {
+    read(array, row, true)
+}
+
+/// As [`value_at`] without a struct's NULL fields, so that it stays the same when fields are added.
+pub fn members_at(array: &dyn Array, row: usize) -> Value {
+    read(array, row, false)
+}
+
+fn read(array: &dyn Array, row: usize, keeps_null_fields: bool) -> Value {
+    let value_at = |array: &dyn Array, row| read(array, row, keeps_null_fields);
     if array.is_null(row) {
         return Value::Null;
     }
@@ -257,7 +284,8 @@ pub fn value_at(array: &dyn Array, row: usize) -> Value {
             let field = |(field, values): (&Arc<Field>, &ArrayRef)| {
                 (field.name().clone(), value_at(values, row))
             };
-            Value::Map(fields.iter().zip(array.as_struct().columns()).map(field).collect())
+            let members = fields.iter().zip(array.as_struct().columns()).map(field);
+            Value::Map(members.filter(|(_, it)| keeps_null_fields || !it.is_null()).collect())
         }
         other => format!("<{other}>").as_str().into(),
     }

@@ -7,12 +7,12 @@ use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray,
 use arrow_select::take::take_record_batch;
 use itertools::Itertools;
 
-use super::table::POSITION;
+use super::table::{POSITION, revision};
 use super::{Column, ColumnType, Table, arrow_schema, comparable_rows};
-use crate::change::{Change, Op, Position};
+use crate::change::{Change, Operation, Position};
 use crate::error::Result;
 
-/// `insert`, `update`, `delete`, `expiry` or `backfill`.
+/// An [`Operation`].
 pub const OP: &str = "_cdc_op";
 /// When the change was made in the source.
 pub const CHANGED_AT: &str = "_cdc_changed_at";
@@ -30,7 +30,8 @@ pub fn columns(table: &Table) -> Vec<Column> {
         (BATCH, ColumnType::Bigint),
     ];
     let of_batch = table.batch_columns().into_iter().map(|it| Column::new(it.name, it.kind));
-    of_batch.chain(own.map(|(name, kind)| Column::new(name, kind))).collect()
+    let revision = revision(&table.columns).map(|(column, _)| column.clone());
+    of_batch.chain(own.map(|(name, kind)| Column::new(name, kind))).chain(revision).collect()
 }
 
 pub fn is_change_table(columns: &[Column]) -> bool {
@@ -40,24 +41,14 @@ pub fn is_change_table(columns: &[Column]) -> bool {
 /// The rows to append for a batch, whose rows are these `changes`. The engine adds the last two
 /// [`columns`] when it commits.
 pub fn rows(table: &Table, batch: &RecordBatch, changes: &[&Change]) -> Result<RecordBatch> {
-    let made_at =
-        |change: &&Change| Position::time_of(Position::as_written(change.position.as_str()));
+    let made_at = |change: &&Change| Position::time_written(change.position.as_str());
     let times: TimestampMicrosecondArray =
         changes.iter().map(|change| made_at(change).map(|time| time.micros())).collect();
-    let operations = StringArray::from_iter_values(changes.iter().map(|it| operation(it)));
+    let operations =
+        StringArray::from_iter_values(changes.iter().map(|it| Operation::of(it).as_str()));
     let own: [ArrayRef; 2] = [Arc::new(operations), Arc::new(times)];
     let values = batch.columns().iter().cloned().chain(own).collect_vec();
     Ok(RecordBatch::try_new(arrow_schema(&columns(table)[..values.len()]), values)?)
-}
-
-fn operation(change: &Change) -> &'static str {
-    match change.op {
-        Op::Remove => "delete",
-        Op::Expire => "expiry",
-        _ if change.position.is_copied() => "backfill",
-        Op::Insert => "insert",
-        Op::Modify => "update",
-    }
 }
 
 /// Rows of [`Table::batch_columns`] in any order, as `Write::Merge` takes them.

@@ -1,12 +1,11 @@
-//! Converts a value to a cell of a column's type, if the column can hold it exactly.
+//! Converts a value to a cell of a column's type, and tells what the cell lacks of it.
 
 use std::borrow::Cow;
 
-use itertools::Itertools;
-
-use super::names::column_name;
+use super::names::field_of;
 use super::{Cell, ColumnType};
 use crate::change::{Item, Number, Time, Value};
+use crate::config::Naming;
 
 /// The unit of a number that is a time since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,17 +15,49 @@ pub enum EpochUnit {
     Micros,
 }
 
+impl EpochUnit {
+    /// How many digits after the point a timestamp holds.
+    pub fn digits(self) -> u8 {
+        match self {
+            Self::Seconds => 6,
+            Self::Millis => 3,
+            Self::Micros => 0,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Fitting {
     pub unit: Option<EpochUnit>,
     /// Accepts only a value's canonical text. Keys need this, or two items could get the same key.
     pub one_spelling: bool,
+    pub rounds: bool,
+    pub naming: Naming,
+}
+
+/// How a cell differs from its value.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Loss {
+    /// A member of a map has no field in its struct, or does not fit that field.
+    pub lacks_members: bool,
+    pub is_rounded: bool,
 }
 
 impl Fitting {
     /// `None` if anything would be lost.
     pub fn fit<'a>(self, value: &'a Value, kind: &ColumnType) -> Option<Cell<'a>> {
-        match (value, kind) {
+        let mut loss = Loss::default();
+        self.fit_in_part(value, kind, &mut loss).filter(|_| loss == Loss::default())
+    }
+
+    /// `None` if the column must be NULL. A struct stands without the members that do not fit.
+    pub fn fit_in_part<'a>(
+        self,
+        value: &'a Value,
+        kind: &ColumnType,
+        loss: &mut Loss,
+    ) -> Option<Cell<'a>> {
+        let exact = match (value, kind) {
             (Value::Null, _) => Some(Cell::Null),
             (_, ColumnType::String) => Some(Cell::String(value.to_text())),
             (Value::String(text), _) => self.fit_text(text, kind),
@@ -35,37 +66,78 @@ impl Fitting {
             (Value::Binary(bytes), ColumnType::Binary) => Some(Cell::Binary(Cow::Borrowed(bytes))),
             (Value::Set(_, members) | Value::List(members), ColumnType::Array(element)) => members
                 .iter()
-                .map(|member| self.fit(member, element))
+                .map(|member| self.fit_in_part(member, element, loss))
                 .collect::<Option<_>>()
                 .map(Cell::Array),
             (Value::Map(item), ColumnType::Map(key, value)) => {
                 let keys = Self { one_spelling: true, ..self };
                 item.iter()
                     .map(|(name, member)| {
-                        Some((keys.fit_text(name, key)?, self.fit(member, value)?))
+                        Some((keys.fit_text(name, key)?, self.fit_in_part(member, value, loss)?))
                     })
                     .collect::<Option<_>>()
                     .map(Cell::Map)
             }
-            (Value::Map(item), ColumnType::Struct(fields)) => self.fit_struct(item, fields),
+            (Value::Map(item), ColumnType::Struct(fields)) => {
+                Some(self.fit_struct(item, fields, loss))
+            }
             _ => None,
-        }
+        };
+        exact.or_else(|| self.round(value, kind).inspect(|_| loss.is_rounded = true))
     }
 
-    /// Every member needs a field of its own.
-    fn fit_struct<'a>(self, item: &'a Item, fields: &[(String, ColumnType)]) -> Option<Cell<'a>> {
+    /// Of two members with one field, the first that fits gets it.
+    fn fit_struct<'a>(
+        self,
+        item: &'a Item,
+        fields: &[(String, ColumnType)],
+        loss: &mut Loss,
+    ) -> Cell<'a> {
         let mut cells = vec![Cell::Null; fields.len()];
         for (name, member) in item.iter().filter(|(_, member)| !member.is_null()) {
-            let column = column_name(name, &[]);
-            let (at, (_, kind)) = fields
-                .iter()
-                .find_position(|(field, _)| *field == column || field.eq_ignore_ascii_case(name))?;
-            if cells[at] != Cell::Null {
-                return None;
+            let at = field_of(fields, name, self.naming).filter(|at| cells[*at] == Cell::Null);
+            match at.and_then(|at| Some((at, self.fit_in_part(member, &fields[at].1, loss)?))) {
+                Some((at, cell)) => cells[at] = cell,
+                None => loss.lacks_members = true,
             }
-            cells[at] = self.fit(member, kind)?;
         }
-        Some(Cell::Struct(cells))
+        Cell::Struct(cells)
+    }
+
+    /// Gives up only the last digits. A number beyond the type's range still does not fit.
+    fn round(self, value: &Value, kind: &ColumnType) -> Option<Cell<'static>> {
+        let number = match (value, kind) {
+            _ if !self.rounds => return None,
+            (Value::String(text), ColumnType::Timestamp) => {
+                return Some(Cell::Timestamp(Time::parse(text)?.micros()));
+            }
+            (Value::String(text), _) => &self.spelled_number(text)?,
+            (Value::Number(number), _) => number,
+            _ => return None,
+        };
+        let scale = match kind {
+            ColumnType::Int | ColumnType::Bigint => 0,
+            ColumnType::Decimal { scale, .. } => *scale,
+            ColumnType::Timestamp => self.unit?.digits(),
+            ColumnType::Float => {
+                return number
+                    .as_str()
+                    .parse()
+                    .ok()
+                    .filter(|it: &f32| it.is_finite())
+                    .map(Cell::Float);
+            }
+            ColumnType::Double => {
+                return number
+                    .as_str()
+                    .parse()
+                    .ok()
+                    .filter(|it: &f64| it.is_finite())
+                    .map(Cell::Double);
+            }
+            _ => return None,
+        };
+        self.fit_number(&number.rounded(scale)?, kind)
     }
 
     fn fit_text<'a>(self, text: &'a str, kind: &ColumnType) -> Option<Cell<'a>> {
@@ -114,12 +186,7 @@ impl Fitting {
                 number.scaled(*precision, *scale).map(Cell::Decimal)
             }
             ColumnType::Timestamp => {
-                let digits = match self.unit? {
-                    EpochUnit::Seconds => 6,
-                    EpochUnit::Millis => 3,
-                    EpochUnit::Micros => 0,
-                };
-                Time::from_micros(number.scaled(38, digits)?.try_into().ok()?)
+                Time::from_micros(number.scaled(38, self.unit?.digits())?.try_into().ok()?)
                     .map(|time| Cell::Timestamp(time.micros()))
             }
             _ => None,
@@ -189,6 +256,43 @@ mod tests {
                 expected,
                 "{value:?} as {kind}"
             );
+        }
+    }
+
+    #[test]
+    fn a_struct_stands_without_the_members_that_do_not_fit() {
+        let kind = "array<struct<zip_code:int,city:string>>".parse().unwrap();
+        let member = |zip| [("zipCode", zip), ("city", "Oslo".into())].into_iter().collect();
+        let list = Value::List([1.into(), "N1".into()].map(member).map(Value::Map).into());
+        let (fitting, mut loss) =
+            (Fitting { naming: Naming::SnakeCase, ..Fitting::default() }, Loss::default());
+        let element = |zip| Cell::Struct(vec![zip, Cell::text(Some("Oslo"))]);
+        assert_eq!(
+            fitting.fit_in_part(&list, &kind, &mut loss),
+            Some(Cell::Array(vec![element(Cell::Int(1)), element(Cell::Null)]))
+        );
+        assert_eq!(loss, Loss { lacks_members: true, is_rounded: false });
+    }
+
+    #[test]
+    fn rounding_takes_a_half_away_from_zero_and_keeps_the_range() {
+        let fitting = Fitting { rounds: true, ..Fitting::default() };
+        for (value, kind, expected) in [
+            (number("59.970000000000006"), "decimal(12,2)", Some(Cell::Decimal(5997))),
+            (number("-0.005"), "decimal(3,2)", Some(Cell::Decimal(-1))),
+            (number("0.0049"), "decimal(3,2)", Some(Cell::Decimal(0))),
+            (number("9.995"), "decimal(3,2)", None),
+            ("2.5".into(), "int", Some(Cell::Int(3))),
+            (number("9007199254740993"), "double", Some(Cell::Double(9_007_199_254_740_992.0))),
+            (number("1E+100"), "float", None),
+            (number("1E+100"), "bigint", None),
+            ("1970-01-01T00:00:00.0000019Z".into(), "timestamp", Some(Cell::Timestamp(1))),
+            ("much".into(), "decimal(3,2)", None),
+        ] {
+            let (kind, mut loss) = (kind.parse().unwrap(), Loss::default());
+            assert_eq!(fitting.fit_in_part(&value, &kind, &mut loss), expected, "{value:?}");
+            assert_eq!(loss.is_rounded, expected.is_some());
+            assert_eq!(fitting.fit(&value, &kind), None);
         }
     }
 

@@ -2,91 +2,50 @@
 
 use std::cmp::Reverse;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::by_name::ByName;
+use super::evidence::{Evidence, Place};
 use super::fit::Fitting;
+use super::nested::{field_room, typed_levels};
 use super::{Column, ColumnMapping, ColumnType};
-use crate::change::{Change, Item, SetKind, Value};
+use crate::change::{Change, Item, Value};
 
 /// Athena's MERGE fails somewhere above 320 columns, ours included.
 pub const MAX_DATA_COLUMNS: usize = 300;
-/// Fewer whole numbers than this do not show that an attribute has no fractions.
-const SAMPLES_FOR_BIGINT: usize = 100;
-
-const NUMBER_TYPES: [ColumnType; 3] =
-    [ColumnType::Bigint, ColumnType::Decimal { precision: 38, scale: 9 }, ColumnType::Double];
-const SPELLED_TYPES: [ColumnType; 3] =
-    [ColumnType::Boolean, ColumnType::Date, ColumnType::Timestamp];
-
-/// Values that share a column type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Family {
-    Text,
-    /// Text from a source without types.
-    Untyped,
-    Number,
-    Bool,
-    Binary,
-    Set(SetKind),
-    Document,
-}
-
-/// The values of one family that one column has seen.
-struct Samples {
-    family: Family,
-    count: usize,
-    /// The types that hold all of them so far, best first.
-    candidates: Vec<ColumnType>,
-}
-
-impl Samples {
-    fn new(family: Family) -> Self {
-        let arrays = |elements: &[ColumnType]| {
-            elements
-                .iter()
-                .chain([&ColumnType::String])
-                .map(|kind| ColumnType::Array(kind.clone().into()))
-                .collect()
-        };
-        let candidates = match family {
-            Family::Text | Family::Document => Vec::new(),
-            Family::Untyped => [NUMBER_TYPES, SPELLED_TYPES].concat(),
-            Family::Number => NUMBER_TYPES.to_vec(),
-            Family::Bool => vec![ColumnType::Boolean],
-            Family::Binary => vec![ColumnType::Binary],
-            Family::Set(SetKind::Strings) => arrays(&[]),
-            Family::Set(SetKind::Numbers) => arrays(&NUMBER_TYPES),
-            Family::Set(SetKind::Binaries) => arrays(&[ColumnType::Binary]),
-        };
-        Self { family, count: 0, candidates }
-    }
-
-    fn best(&self, is_key: bool) -> ColumnType {
-        let is_premature = |kind: &ColumnType| {
-            let element = if let ColumnType::Array(element) = kind { element } else { kind };
-            *element == ColumnType::Bigint && !is_key && self.count < SAMPLES_FOR_BIGINT
-        };
-        // A later file may tell the key 1.10 from 1.1.
-        let merges_keys = |kind: &ColumnType| {
-            is_key && self.family == Family::Untyped && NUMBER_TYPES[1..].contains(kind)
-        };
-        self.candidates
-            .iter()
-            .find(|kind| !is_premature(kind) && !merges_keys(kind))
-            .cloned()
-            .unwrap_or(ColumnType::String)
-    }
-}
 
 struct Observed {
     column: String,
-    is_key: bool,
     /// Until a value does not fit it.
     preferred: Option<ColumnType>,
-    /// In order of first appearance.
-    families: Vec<Samples>,
+    evidence: Evidence,
+}
+
+/// The columns that are missing so far.
+#[derive(Default)]
+struct Missing {
+    by_column: HashMap<String, usize>,
+    observed: Vec<Observed>,
+}
+
+impl Missing {
+    fn index_of(&mut self, column: String, mapping: &ColumnMapping) -> usize {
+        *self.by_column.entry(column).or_insert_with_key(|column| {
+            let (column, preferred) = (column.clone(), mapping.preferred.get(column).cloned());
+            self.observed.push(Observed { column, preferred, evidence: Evidence::default() });
+            self.observed.len() - 1
+        })
+    }
+
+    fn observe(&mut self, at: usize, value: &Value, place: Place, mapping: &ColumnMapping) {
+        let Observed { column, preferred, evidence } = &mut self.observed[at];
+        evidence.observe(value, place);
+        preferred.take_if(|kind| {
+            let fitting = Fitting { one_spelling: place.is_key, ..mapping.fitting(column) };
+            fitting.fit_in_part(value, kind, &mut Default::default()).is_none()
+        });
+    }
 }
 
 /// Gathers evidence for the attributes that have no column yet.
@@ -95,25 +54,27 @@ pub struct Inference<'a> {
     existing: &'a [Column],
     /// An attribute's place in `observed`; `None` if its column exists. For images, and for keys.
     places: [ByName<Option<usize>>; 2],
-    by_column: HashMap<String, usize>,
-    observed: Vec<Observed>,
+    missing: Missing,
 }
 
 impl<'a> Inference<'a> {
     pub fn new(mapping: &'a ColumnMapping, existing: &'a [Column]) -> Self {
-        Self {
-            mapping,
-            existing,
-            places: Default::default(),
-            by_column: HashMap::new(),
-            observed: Vec::new(),
-        }
+        Self { mapping, existing, places: Default::default(), missing: Missing::default() }
     }
 
     pub fn observe(&mut self, change: &Change) {
         self.observe_key(change);
-        if let Some(image) = self.mapping.image(change) {
-            self.observe_item(image, change, false);
+        let Some(image) = self.mapping.image(change) else {
+            return;
+        };
+        self.observe_item(image, change, false);
+        for derived in &self.mapping.derived {
+            if !self.existing.iter().any(|column| column.name == derived.column)
+                && let Some(value) = derived.value(&change.key, image)
+            {
+                let at = self.missing.index_of(derived.column.clone(), self.mapping);
+                self.missing.observe(at, &value, self.place(change, false), self.mapping);
+            }
         }
     }
 
@@ -121,89 +82,50 @@ impl<'a> Inference<'a> {
         self.observe_item(&change.key, change, true);
     }
 
+    fn place(&self, change: &Change, is_key: bool) -> Place {
+        let levels = if is_key { 0 } else { typed_levels(self.mapping.nested) };
+        Place { is_key, untyped: change.record.untyped, levels }
+    }
+
     fn observe_item(&mut self, item: &Item, change: &Change, is_key: bool) {
-        let untyped = change.record.untyped;
-        let places = self.places[usize::from(is_key)].of(item, |attribute| {
-            self.mapping.locate(attribute, self.existing).is_none().then(|| {
-                let column = self.by_column.entry(self.mapping.column_name(attribute));
-                *column.or_insert_with_key(|column| {
-                    let (column, preferred) =
-                        (column.clone(), self.mapping.preferred.get(column).cloned());
-                    self.observed.push(Observed {
-                        column,
-                        is_key: false,
-                        preferred,
-                        families: Vec::new(),
-                    });
-                    self.observed.len() - 1
-                })
-            })
+        let (mapping, place) = (self.mapping, self.place(change, is_key));
+        let indexes = self.places[usize::from(is_key)].of(item, |attribute| {
+            let is_missing = mapping.locate(attribute, self.existing).is_none();
+            is_missing.then(|| self.missing.index_of(mapping.column_name(attribute), mapping))
         });
-        for (place, (name, value)) in places.iter().zip(item.iter()) {
-            let Some(place) = *place else {
+        for (at, (name, value)) in indexes.iter().zip(item.iter()) {
+            let Some(at) = *at else {
                 continue;
             };
-            let family = match value {
-                Value::Null => continue,
-                Value::String(_) if untyped => Family::Untyped,
-                Value::String(_) => Family::Text,
-                Value::Number(_) => Family::Number,
-                Value::Bool(_) => Family::Bool,
-                Value::Binary(_) => Family::Binary,
-                Value::Set(kind, _) => Family::Set(*kind),
-                Value::List(_) | Value::Map(_) => Family::Document,
-            };
-            let observed = &mut self.observed[place];
-            if observed.is_key && !is_key && change.key.get(name).is_some() {
-                continue;
+            // An image repeats its key.
+            let is_counted = self.missing.observed[at].evidence.is_key;
+            if is_key || !is_counted || change.key.get(name).is_none() {
+                self.missing.observe(at, value, place, mapping);
             }
-            observed.is_key |= is_key;
-            let at = observed
-                .families
-                .iter()
-                .position(|samples| samples.family == family)
-                .unwrap_or_else(|| {
-                    observed.families.push(Samples::new(family));
-                    observed.families.len() - 1
-                });
-            let samples = &mut observed.families[at];
-            samples.count += 1;
-            // The keys 1.1 and 1.10 are two items.
-            let fitting = Fitting { unit: None, one_spelling: is_key };
-            samples.candidates.retain(|kind| fitting.fit(value, kind).is_some());
-            observed.preferred.take_if(|kind| fitting.fit(value, kind).is_none());
         }
     }
 
     /// The columns to add, keys first and then by name: every missing one that `columns` declares,
     /// and the most used of the inferred ones, `room` in all.
     pub fn finish(self, room: usize) -> Vec<Column> {
+        let (mapping, Missing { by_column, observed }) = (self.mapping, self.missing);
         let is_missing = |name: &String| !self.existing.iter().any(|column| column.name == *name);
-        let declared = self
-            .mapping
-            .declared
-            .iter()
+        let declared = (mapping.declared.iter())
             .filter(|(name, _)| is_missing(name))
             .map(|(name, kind)| Column::new(name, kind.clone()))
             .collect_vec();
-        let uses = |observed: &Observed| {
-            observed.families.iter().map(|samples| samples.count).sum::<usize>()
-        };
-        let inferred = (self.observed.iter())
-            .filter(|observed| !self.mapping.declared.contains_key(&observed.column))
-            .sorted_by_key(|observed| (!observed.is_key, Reverse(uses(observed)), &observed.column))
-            .filter_map(|observed| {
-                // The most common family decides, and the earliest of equals. The rest is rescued unless it fits too.
-                let samples =
-                    observed.families.iter().min_by_key(|samples| Reverse(samples.count))?;
-                let kind =
-                    observed.preferred.clone().unwrap_or_else(|| samples.best(observed.is_key));
-                Some(Column::new(&observed.column, kind))
+        let mut fields = field_room(self.existing.iter().chain(&declared));
+        let inferred = (observed.iter())
+            .filter(|it| it.evidence.count() > 0 && !mapping.declared.contains_key(&it.column))
+            .sorted_by_key(|it| (!it.evidence.is_key, Reverse(it.evidence.count()), &it.column))
+            .filter_map(|Observed { column, preferred, evidence }| {
+                let given = preferred.as_ref().or(mapping.shared.get(column)).cloned();
+                let kind = given.or_else(|| evidence.kind(mapping.naming, &mut fields))?;
+                Some(Column::new(column, kind))
             })
             .take(room.saturating_sub(declared.len()));
-        let is_key = |name: &String| {
-            self.by_column.get(name).is_some_and(|place| self.observed[*place].is_key)
-        };
+        let is_key =
+            |name: &String| by_column.get(name).is_some_and(|at| observed[*at].evidence.is_key);
         declared
             .iter()
             .cloned()
@@ -216,7 +138,7 @@ impl<'a> Inference<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::change::{Number, Op, Position, Record, Time};
+    use crate::change::{Number, Op, Position, Record, SetKind, Time};
     use crate::config::Definition;
 
     fn inferred(values: &[Value], untyped: bool) -> String {

@@ -2,12 +2,13 @@
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_row::{RowConverter, Rows, SortField};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use itertools::Itertools;
 
 use super::by_name::ByName;
 use super::fit::Fitting;
-use super::{Cell, Column, ColumnBuilder, ColumnMapping, Table, arrow_schema};
-use crate::change::Item;
+use super::{Cell, Column, ColumnBuilder, ColumnMapping, ColumnType, Table, arrow_schema};
+use crate::change::{Item, Number, Value};
 use crate::error::Result;
 
 /// Collects keys into a batch of [`Table::key_columns`].
@@ -43,7 +44,11 @@ impl<'a> KeyBuilder<'a> {
                 .filter(|place| self.cells[*place] == Cell::Null)
                 .ok_or_else(|| mismatch(&self.columns))?;
             let column = &self.columns[place];
-            let fitting = Fitting { unit: self.mapping.unit(&column.name), one_spelling: !untyped };
+            let fitting = Fitting {
+                unit: self.mapping.unit(&column.name),
+                one_spelling: !untyped,
+                ..Fitting::default()
+            };
             self.cells[place] = fitting
                 .fit(value, &column.kind)
                 .filter(|cell| *cell != Cell::Null)
@@ -78,4 +83,14 @@ pub fn comparable_rows(columns: &[ArrayRef]) -> Result<Rows> {
         columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
     )?;
     Ok(converter.convert_columns(columns)?)
+}
+
+/// A part of a key as a user types it. Binary is in base64.
+pub fn key_value(column: &Column, text: &str) -> Value {
+    match column.kind {
+        ColumnType::String => None,
+        ColumnType::Binary => BASE64_STANDARD.decode(text).ok().map(Value::Binary),
+        _ => Number::parse(text).map(Value::Number),
+    }
+    .unwrap_or_else(|| text.into())
 }

@@ -4,22 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::fit::EpochUnit;
-use super::names::{ICEBERG_NAMES, before_substitution, column_name, is_column_name, substitute};
-use super::table::{PREFIX, Tracking};
-use super::{Column, ColumnType};
-use crate::change::{Change, Item, Op};
-use crate::config::{Definition, OnDelete, SchemaPolicy};
+use super::derived::Derived;
+use super::fit::{EpochUnit, Fitting};
+use super::names::{ICEBERG_NAMES, column_name, is_column_name, name_by, substitute};
+use super::table::PREFIX;
+use super::tracking::VersionRules;
+use super::{Column, ColumnType, meta_columns};
+use crate::change::{Change, Item, Number, Op, Time, Value};
+use crate::config::{BackfillFrom, Definition, Naming, Nested, OnDelete, SchemaPolicy};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]
 pub struct ColumnMapping {
     pub policy: SchemaPolicy,
-    pub tracking: Tracking,
+    pub versions: VersionRules,
+    pub backfill_from: Option<BackfillFrom>,
     /// Types from `columns`, by column name.
     pub declared: BTreeMap<String, ColumnType>,
+    /// Types from the top of the config, for columns that an item turns out to need.
+    pub shared: BTreeMap<String, ColumnType>,
     /// Types for new columns that are used if all sampled values fit them.
     pub preferred: BTreeMap<String, ColumnType>,
+    pub derived: Vec<Derived>,
+    /// The columns that `round` names.
+    pub rounded: BTreeSet<String>,
+    /// As `Alterations::converted`.
+    pub converted: BTreeSet<String>,
+    pub(super) naming: Naming,
+    pub(super) nested: Nested,
+    lowercase_columns: BTreeSet<String>,
     units: BTreeMap<String, EpochUnit>,
     /// By the attribute's exact name, so that two that differ only in case can be told apart.
     renames: BTreeMap<String, String>,
@@ -35,7 +48,7 @@ impl ColumnMapping {
     pub fn new(rules: &Definition, existing: &[Column]) -> Result<Self> {
         let has = |name: &str| existing.iter().any(|column| column.name == name);
         let is_kept = |name: &&str| has(name) && !has(&substitute(name));
-        let reserved = rules.history.iter().flat_map(|it| it.column_names()).cloned().collect_vec();
+        let reserved = meta_columns::reserved_names(rules, existing);
         let renames: BTreeMap<_, _> = (rules.rename.iter())
             .map(|(attribute, column)| (attribute.clone(), column.to_lowercase()))
             .collect();
@@ -45,19 +58,27 @@ impl ColumnMapping {
         }
         if let Some(name) = renames.values().unique().chain(&reserved).duplicates().next() {
             return Err(Error::usage(format!("two columns are named {name}"))
-                .with_hint("change one of them, in rename or history"));
+                .with_hint("change one of them, in rename, history or metadata_columns"));
         }
         if let Some(name) =
             reserved.iter().find(|it| ICEBERG_NAMES.contains(&it.as_str()) && !has(it))
         {
             return Err(Error::usage(format!("Iceberg reserves the column name {name}"))
-                .with_hint("choose another name under [target.history]"));
+                .with_hint("choose another name under history or metadata_columns"));
         }
         let mut mapping = Self {
             policy: rules.schema,
-            tracking: Tracking::All,
+            versions: VersionRules::default(),
+            backfill_from: rules.backfill_from.clone(),
             declared: BTreeMap::new(),
             preferred: BTreeMap::new(),
+            shared: BTreeMap::new(),
+            derived: Vec::new(),
+            rounded: BTreeSet::new(),
+            converted: rules.alterations.converted.clone(),
+            naming: rules.names,
+            nested: rules.nested,
+            lowercase_columns: rules.lowercase_columns.clone(),
             units: BTreeMap::new(),
             renames,
             reserved,
@@ -65,34 +86,51 @@ impl ColumnMapping {
             on_delete: rules.on_delete,
             on_ttl: rules.on_ttl,
         };
-        for (attribute, text) in &rules.columns {
-            let column = mapping.column_name(attribute);
-            let unit = time_unit(text);
-            let kind = if unit.is_some() { Ok(ColumnType::Timestamp) } else { text.parse() };
-            let kind = kind.map_err(|cause| Error::usage(cause).at(format!("columns.{attribute}")).with_hint("for a number since 1970, write timestamp(seconds), timestamp(millis) or timestamp(micros)"))?;
-            mapping.units.extend(unit.map(|unit| (column.clone(), unit)));
-            mapping.declared.insert(column, kind);
+        mapping.shared = mapping.read_types(&rules.shared_columns)?;
+        mapping.declared = mapping.read_types(&rules.columns)?;
+        mapping.rounded = rules.round.iter().map(|it| mapping.column_name(it)).collect();
+        mapping.derived = Derived::all(rules, |name| mapping.column_name(name))?;
+        for Derived { column, .. } in mapping.derived.iter().filter(|it| it.cut_from().is_some()) {
+            if !has(column) {
+                let kind = mapping.shared.get(column).cloned().unwrap_or(ColumnType::String);
+                mapping.declared.entry(column.clone()).or_insert(kind);
+            }
         }
-        // Tables store a summary of this set, which a substitute for a name must not change.
-        let columns = |attributes: &[String]| {
-            attributes
-                .iter()
-                .map(|attribute| before_substitution(&mapping.column_name(attribute)).to_owned())
-                .collect::<BTreeSet<_>>()
-        };
-        mapping.tracking = match (&rules.track, &rules.ignore) {
-            (Some(tracked), _) => Tracking::Only(columns(tracked)),
-            (None, Some(ignored)) if !ignored.is_empty() => Tracking::Except(columns(ignored)),
-            (None, _) => Tracking::All,
-        };
+        mapping.versions =
+            VersionRules::new(rules, |name| mapping.column_name(name), &mapping.derived);
         Ok(mapping)
     }
 
+    /// Returns the types by column, and notes their time units.
+    fn read_types(
+        &mut self,
+        types: &BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, ColumnType>> {
+        let mut kinds = BTreeMap::new();
+        for (attribute, text) in types {
+            let (kind, unit) = parse_declared(text).map_err(|cause| Error::usage(cause).at(format!("columns.{attribute}")).with_hint("for a number since 1970, write timestamp(seconds), timestamp(millis) or timestamp(micros)"))?;
+            let column = self.column_name(attribute);
+            self.units.remove(&column);
+            self.units.extend(unit.map(|unit| (column.clone(), unit)));
+            kinds.insert(column, kind);
+        }
+        Ok(kinds)
+    }
+
     pub fn column_name(&self, attribute: &str) -> String {
-        let renamed = self.renamed(attribute).cloned();
-        self.avoiding_iceberg_names(
-            renamed.unwrap_or_else(|| column_name(attribute, &self.reserved)),
-        )
+        let named = || match column_name(attribute, &self.reserved) {
+            name if self.naming == Naming::Lowercase || self.lowercase_columns.contains(&name) => {
+                name
+            }
+            _ => name_by(self.naming, attribute, &self.reserved),
+        };
+        self.avoiding_iceberg_names(self.renamed(attribute).cloned().unwrap_or_else(named))
+    }
+
+    /// Whether a path of `columns`, `rename`, `track` or `ignore` reaches into this attribute.
+    pub fn reads_inside(&self, attribute: &str) -> bool {
+        let column = self.column_name(attribute);
+        self.versions.splits(&column) || self.derived.iter().any(|it| it.is_part_of(&column))
     }
 
     /// The name that a column of this name has in this table.
@@ -150,8 +188,20 @@ impl ColumnMapping {
         self.renames.get(attribute)
     }
 
-    pub(super) fn unit(&self, column: &str) -> Option<EpochUnit> {
+    pub fn unit(&self, column: &str) -> Option<EpochUnit> {
         self.units.get(column).copied()
+    }
+
+    /// The number that a timestamp in this column was read from, if the column has a unit.
+    pub fn as_number(&self, column: &str, time: &Value) -> Option<Value> {
+        let micros = Time::parse(&time.to_text())?.micros();
+        Some(Value::Number(Number::from_scaled(micros.into(), self.unit(column)?.digits())))
+    }
+
+    /// How values outside the key are put into this column.
+    pub(super) fn fitting(&self, column: &str) -> Fitting {
+        let (unit, rounds) = (self.unit(column), self.rounded.contains(column));
+        Fitting { unit, rounds, naming: self.naming, one_spelling: false }
     }
 
     /// What this target does with a removal; `None` for a put.
@@ -164,24 +214,32 @@ impl ColumnMapping {
     }
 }
 
-fn time_unit(declared: &str) -> Option<EpochUnit> {
-    match declared.to_ascii_lowercase().replace(' ', "").as_str() {
-        "timestamp(seconds)" => Some(EpochUnit::Seconds),
-        "timestamp(millis)" => Some(EpochUnit::Millis),
-        "timestamp(micros)" => Some(EpochUnit::Micros),
-        _ => None,
+/// A type under `columns`, and the unit of the numbers that it reads as times.
+fn parse_declared(text: &str) -> Result<(ColumnType, Option<EpochUnit>), String> {
+    let units = [
+        ("timestamp(seconds)", EpochUnit::Seconds),
+        ("timestamp(millis)", EpochUnit::Millis),
+        ("timestamp(micros)", EpochUnit::Micros),
+    ];
+    let plain = text.to_lowercase().replace(' ', "");
+    match units.into_iter().filter(|(spelling, _)| plain.contains(spelling)).at_most_one() {
+        Ok(None) => Ok((text.parse()?, None)),
+        Ok(Some((spelling, unit))) => {
+            Ok((plain.replace(spelling, "timestamp").parse()?, Some(unit)))
+        }
+        Err(_) => Err("the timestamps in one column must have one unit".to_owned()),
     }
 }
 
 /// Whether a type under `columns` reads numbers as times.
 pub fn has_time_unit(declared: &str) -> bool {
-    time_unit(declared).is_some()
+    matches!(parse_declared(declared), Ok((_, Some(_))))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::is_hashed_column_name;
+    use crate::schema::names::is_hashed_column_name;
 
     #[test]
     fn only_a_table_that_has_a_reserved_name_keeps_it_and_is_warned() {
@@ -194,6 +252,6 @@ mod tests {
         assert!(is_hashed_column_name("_deleted_8693a0b1", "_Deleted"));
         assert_eq!(old.column_name("_file"), new.column_name("_file"));
         assert_eq!((old.warnings().count(), new.warnings().count()), (1, 0));
-        assert_eq!(old.tracking.summary(), new.tracking.summary());
+        assert_eq!(old.versions.listed.summary(), new.versions.listed.summary());
     }
 }

@@ -2,6 +2,7 @@
 
 use super::table::PREFIX;
 use crate::change::short_hash;
+use crate::config::Naming;
 
 /// Athena's limit.
 const MAX_LENGTH: usize = 255;
@@ -41,6 +42,52 @@ pub fn column_name(attribute: &str, reserved: &[String]) -> String {
     }
     name.truncate(MAX_LENGTH - 1 - hash.len());
     format!("{name}_{hash}")
+}
+
+/// The name of a new column or struct field under this rule.
+pub fn name_by(naming: Naming, attribute: &str, reserved: &[String]) -> String {
+    match naming {
+        Naming::Lowercase => column_name(attribute, reserved),
+        Naming::SnakeCase => column_name(&snake_case(attribute), reserved),
+    }
+}
+
+/// The field of a struct that holds this member. It may be older than the table's rule.
+pub fn field_of<T>(fields: &[(String, T)], member: &str, naming: Naming) -> Option<usize> {
+    let find = |name: &str| fields.iter().position(|(field, _)| field == name);
+    find(member)
+        .or_else(|| find(&name_by(naming, member, &[])))
+        .or_else(|| find(&column_name(member, &[])))
+        .or_else(|| find(&member.to_ascii_lowercase()))
+}
+
+/// The name under `names = "snake_case"`, before [`column_name`] keeps it apart from reserved ones.
+/// Other scripts are spelled in Latin letters. Underscores stay, so that `_id` and `id` differ.
+pub fn snake_case(attribute: &str) -> String {
+    let latin = deunicode::deunicode_with_tofu_cow(attribute, " ");
+    let (letters, mut name) = (latin.as_bytes(), String::new());
+    for (at, letter) in letters.iter().enumerate() {
+        let (before, after) = (letters[..at].last().unwrap_or(&b'_'), &letters[at + 1..]);
+        // The `s` of `userIDs` starts no word, and the `t` of `HTTPStatus` does.
+        let is_plural =
+            after.first() == Some(&b's') && !after.get(1).is_some_and(u8::is_ascii_lowercase);
+        let ends_capitals = after.first().is_some_and(u8::is_ascii_lowercase) && !is_plural;
+        let starts_word = !before.is_ascii_alphanumeric()
+            || (letter.is_ascii_uppercase() && (!before.is_ascii_uppercase() || ends_capitals));
+        if letter.is_ascii_alphanumeric() && starts_word && !name.is_empty() && !name.ends_with('_')
+        {
+            name.push('_');
+        }
+        if letter.is_ascii_alphanumeric() || *letter == b'_' {
+            name.push(letter.to_ascii_lowercase().into());
+        }
+    }
+    if name.is_empty() { column_name(attribute, &[]) } else { name }
+}
+
+/// Only the letters and digits, so that an attribute and its column give the same name.
+pub fn bare_name(name: &str) -> String {
+    snake_case(name).replace('_', "")
 }
 
 /// The name that a new column takes in place of one of the [`ICEBERG_NAMES`].
@@ -92,6 +139,29 @@ mod tests {
             ("1st", "1st"),
         ] {
             assert_eq!(column_name(attribute, &[]), column);
+        }
+    }
+
+    #[test]
+    fn snake_case_splits_words_and_spells_other_scripts_in_latin_letters() {
+        for (attribute, column) in [
+            ("homeGround", "home_ground"),
+            ("userID", "user_id"),
+            ("userIDs", "user_ids"),
+            ("HTTPStatus", "http_status"),
+            ("GSI1PK", "gsi1_pk"),
+            ("GSI1-PK", "gsi1_pk"),
+            ("address2", "address2"),
+            ("Price ($)", "price"),
+            ("__typename", "__typename"),
+            ("address.zipCode", "address_zip_code"),
+            ("Größe", "grosse"),
+            ("ДатаЗаказа", "data_zakaza"),
+            ("住所", "zhu_suo"),
+            ("$", "_"),
+        ] {
+            assert_eq!(snake_case(attribute), column);
+            assert_eq!(snake_case(column), column);
         }
     }
 

@@ -7,6 +7,7 @@ use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take;
 use itertools::Itertools;
 
+use super::attributes::Count;
 use super::keys::{KeyBuilder, comparable_rows};
 use super::row_writer::RowWriter;
 use super::{ColumnMapping, Table, arrow_schema};
@@ -25,6 +26,8 @@ pub struct Projected {
     pub rescued: BTreeMap<Text, u64>,
     /// How many values were dropped under `schema = "fixed"`, by attribute.
     pub dropped: BTreeMap<Text, u64>,
+    /// How many values `round` changed, by attribute.
+    pub rounded: BTreeMap<Text, u64>,
 }
 
 /// Which of a key's changes become rows.
@@ -63,7 +66,8 @@ pub fn project(
         rows.append(changes[*index])?;
         written_at[place] = row;
     }
-    let (rescued, dropped) = (rows.rescued(), rows.dropped());
+    let [rescued, dropped, rounded] =
+        [Count::Rescued, Count::Dropped, Count::Rounded].map(|it| rows.counts(it));
     let mut arrays = rows.finish()?;
     let (order, written_at) = (UInt32Array::from(order), UInt32Array::from(written_at));
     for values in arrays.values_mut() {
@@ -80,6 +84,7 @@ pub fn project(
         refused,
         rescued,
         dropped,
+        rounded,
     })
 }
 

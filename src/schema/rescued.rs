@@ -1,27 +1,49 @@
-//! Moves a history's rescued values into columns that were added after they were stored. Versions
-//! are compared column by column, so a value that stayed behind would look like a change.
+//! Moves a history's rescued values into the columns and struct fields that can hold them by now.
+//! Versions are compared column by column, so a value that stayed behind would look like a change.
+
+use std::collections::BTreeMap;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array, new_null_array};
-use arrow_select::interleave::interleave;
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow_select::take::take_record_batch;
 use itertools::Itertools;
 
-use super::row_writer::RowWriter;
-use super::table::{POSITION, PREFIX, RESCUED, RESCUED_HASH};
-use super::{Column, ColumnMapping, Table, arrow_schema, comparable_rows};
-use crate::change::{Change, Item, Op, Position, Record, Time};
-use crate::config::SchemaPolicy;
+use super::nested::count_fields;
+use super::refill::{Refilled, RowValues, TrackedParts};
+use super::table::{POSITION, PREFIX, RESCUED};
+use super::{Column, ColumnMapping, Table, comparable_rows};
+use crate::change::{Item, Text};
 use crate::error::Result;
 
-/// A history's tracked columns that rows may be older than. A table is created or adopted with
+/// A history's tracked columns that may hold more than they did when a row was stored: those that
+/// were added since, those with structs, and those that round. A table is created or adopted with
 /// [`POSITION`] as its last column.
-pub fn added_columns(table: &Table) -> Vec<&Column> {
+pub fn widened_columns<'a>(table: &'a Table, mapping: &ColumnMapping) -> Vec<&'a Column> {
     let added = table.columns.iter().skip_while(|column| column.name != POSITION);
-    added
-        .filter(|column| table.history.is_some() && !column.name.starts_with(PREFIX))
-        .filter(|column| table.tracked_columns().any(|tracked| tracked.name == column.name))
-        .collect()
+    let is_widened = |column: &&Column| {
+        added.clone().any(|it| it.name == column.name)
+            || count_fields(&column.kind) > 0
+            || mapping.rounded.contains(&column.name)
+    };
+    let tracked = table.tracked_columns().filter(|column| !column.name.starts_with(PREFIX));
+    tracked.filter(|_| table.history.is_some()).filter(is_widened).collect()
+}
+
+/// The columns that [`placed`] needs to tell whether it would change a row that has rescued values.
+pub fn deciding_columns(table: &Table, mapping: &ColumnMapping) -> Vec<Column> {
+    let decides = |column: &&Column| {
+        column.name == RESCUED
+            || count_fields(&column.kind) > 0
+            || mapping.derived.iter().any(|it| it.column == column.name)
+    };
+    table.columns.iter().filter(decides).cloned().collect()
+}
+
+pub struct Placed {
+    /// [`Table::batch_columns`] of the rows that change.
+    pub rows: RecordBatch,
+    /// How many of the moved values were rounded, by attribute.
+    pub rounded: BTreeMap<Text, u64>,
 }
 
 /// The distinct keys of the batch's rows that have a value in one of these columns.
@@ -33,58 +55,24 @@ pub fn keys_using(table: &Table, columns: &[&Column], batch: &RecordBatch) -> Re
     first_of_each(&keys, keys.columns(), rows)
 }
 
-/// The stored rows in which a rescued value now fits an empty column, as [`Table::batch_columns`]
-/// with those values moved. `parse` reads the text of [`RESCUED`].
+/// The stored rows in which more of a rescued value fits now, with it moved. `parse` reads the text
+/// of [`RESCUED`].
 pub fn placed(
     table: &Table,
     mapping: &ColumnMapping,
     stored: &RecordBatch,
     parse: impl Fn(&str) -> Option<Item>,
-) -> Result<RecordBatch> {
+) -> Result<Placed> {
     let texts = stored.column_by_name(RESCUED).and_then(|texts| texts.as_string_opt::<i32>());
-    let as_put = |(row, json): (usize, Option<&str>)| {
-        let put = Change {
-            op: Op::Modify,
-            key: Item::default(),
-            position: Position::copied(Time::EPOCH, Time::EPOCH),
-            new: Some(parse(json?)?),
-            old: None,
-            record: Record::default(),
-        };
-        Some((row, put))
+    let values = |(row, json): (usize, Option<&str>)| {
+        Some(RowValues { row, key: Item::default(), item: parse(json?)? })
     };
-    let puts = texts.into_iter().flatten().enumerate().filter_map(as_put).collect_vec();
-
-    // What was rescued once is never dropped, whatever the policy has become.
-    let mut mapping = mapping.clone();
-    mapping.policy = SchemaPolicy::Rescue;
-    let mut writer = RowWriter::new(table, &mapping);
-    for (row, put) in &puts {
-        writer.occupy(|name| stored.column_by_name(name).is_some_and(|it| it.is_valid(*row)));
-        writer.append(put)?;
-    }
-    let written = writer.finish()?;
-    let values = table.data_columns().filter_map(|column| written.get(&column.name)).collect_vec();
-    let moved = (0..puts.len()).filter(|at| values.iter().any(|it| it.is_valid(*at))).collect_vec();
-
-    let combined = |column: &Column| -> Result<ArrayRef> {
-        let name = column.name.as_str();
-        let old = match stored.column_by_name(name) {
-            Some(old) => old.clone(),
-            None => new_null_array(&column.kind.arrow(), stored.num_rows()),
-        };
-        let is_rescued = name == RESCUED || name == RESCUED_HASH;
-        let is_value = table.data_columns().any(|data| data.name == name);
-        let new = written.get(name).filter(|_| is_rescued || is_value);
-        let source = |at: &usize| match new {
-            Some(new) if is_rescued || new.is_valid(*at) => (1, *at),
-            _ => (0, puts[*at].0),
-        };
-        let sources = [old.as_ref(), new.unwrap_or(&old).as_ref()];
-        Ok(interleave(&sources, &moved.iter().map(source).collect_vec())?)
-    };
-    let columns = table.batch_columns();
-    Ok(RecordBatch::try_new(arrow_schema(&columns), columns.iter().map(combined).try_collect()?)?)
+    let values = texts.into_iter().flatten().enumerate().filter_map(values).collect();
+    let refilled = Refilled::new(table, mapping, stored, values, TrackedParts::AsStored)?;
+    let moved =
+        refilled.rows().filter(|row| refilled.fills(*row, table.data_columns())).collect_vec();
+    let rows = refilled.select(&table.batch_columns(), &moved)?;
+    Ok(Placed { rows, rounded: refilled.rounded })
 }
 
 /// The rows with each key and position once. Writers that raced may have stored a version twice.

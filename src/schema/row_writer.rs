@@ -1,5 +1,6 @@
 //! Turns a change into a row: puts each attribute in its column, or rescues or drops it.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
@@ -7,150 +8,82 @@ use arrow_array::ArrayRef;
 use foldhash::HashMap;
 use itertools::{EitherOrBoth, Itertools};
 
+use super::attributes::{Attributes, Count, Precedence};
 use super::by_name::ByName;
-use super::fit::Fitting;
-use super::table::{DELETED, HAS_OLD_IMAGE, OPENS, POSITION, REMOVAL_CAUSE, RESCUED, RESCUED_HASH};
+use super::derived::Derived;
+use super::fit::{Fitting, Loss};
+use super::meta_columns::{MetaWriter, Row};
+use super::names::bare_name;
+use super::tracking::{Tracked, joined_hashes};
 use super::{Cell, Column, ColumnBuilder, ColumnMapping, Table};
-use crate::change::versions::Closure;
-use crate::change::{Change, Item, Op, Position, Text, Time, Value, short_hash};
-use crate::config::{OnDelete, SchemaPolicy};
+use crate::change::{Change, Item, Op, Position, Text, Value, short_hash};
+use crate::config::OnDelete;
 use crate::error::Result;
 
-/// When several attributes map to one column, the lowest precedence gets it, and then the lowest
-/// name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Precedence {
-    Renamed,
-    ExactName,
-    MappedName,
-}
-
-/// Where one attribute goes, and how often it was rescued or dropped.
-struct Attribute {
-    name: Text,
-    /// An index into the value columns. It is also `None` if the attribute maps to a key column.
-    column: Option<(usize, Precedence)>,
-    drops: bool,
-    tracked: bool,
-    rescued: u64,
-    dropped: u64,
-}
-
-impl Attribute {
-    /// Adds the attribute to `attributes`, and returns its index.
-    fn add(
-        attributes: &mut Vec<Self>,
-        name: &Text,
-        table: &Table,
-        mapping: &ColumnMapping,
-        columns: &[Column],
-    ) -> usize {
-        let column_name = mapping.column_name(name);
-        let precedence = match mapping.renamed(name) {
-            Some(_) => Precedence::Renamed,
-            None if *name == column_name => Precedence::ExactName,
-            None => Precedence::MappedName,
-        };
-        let column = mapping.locate(name, columns);
-        let drops =
-            mapping.policy == SchemaPolicy::Fixed && mapping.locate(name, &table.columns).is_none();
-        let tracked =
-            !drops && table.tracking.includes(column.map_or(&column_name, |at| &columns[at].name));
-        let column = column.map(|at| (at, precedence));
-        attributes.push(Self {
-            name: name.clone(),
-            column,
-            drops,
-            tracked,
-            rescued: 0,
-            dropped: 0,
-        });
-        attributes.len() - 1
-    }
-}
-
-struct ValueColumn {
-    name: String,
+struct ValueColumn<'a> {
+    column: Column,
     fitting: Fitting,
     builder: ColumnBuilder,
+    /// What fills it if no attribute does, each with its index among the attributes.
+    derived: Vec<(&'a Derived, usize)>,
+    /// The attribute and the value that fill it in the current row.
+    value: Option<(usize, Precedence, &'a Value)>,
 }
 
-/// The batch's columns that hold no attribute.
-#[derive(Debug, Clone, Copy)]
-enum MetaColumn {
-    Position,
-    RemovalCause,
-    HasOldImage,
-    Opens,
-    Rescued,
-    RescuedHash,
-    Deleted,
-    LoadTime,
-}
+/// A value, with the index of its attribute.
+type Leftover<'a> = (usize, Cow<'a, Value>);
 
-impl MetaColumn {
-    fn named(name: &str) -> Self {
-        match name {
-            POSITION => Self::Position,
-            REMOVAL_CAUSE => Self::RemovalCause,
-            HAS_OLD_IMAGE => Self::HasOldImage,
-            OPENS => Self::Opens,
-            RESCUED => Self::Rescued,
-            RESCUED_HASH => Self::RescuedHash,
-            DELETED => Self::Deleted,
-            _ => Self::LoadTime,
-        }
-    }
+/// The values of one row that its columns do not hold, or that no engine compares there.
+#[derive(Default)]
+struct Leftovers<'a> {
+    rescued: Vec<Leftover<'a>>,
+    tracked_parts: Vec<Leftover<'a>>,
 }
 
 /// Builds every column of the batch but the key.
 pub struct RowWriter<'a> {
     table: &'a Table,
     mapping: &'a ColumnMapping,
-    columns: Vec<Column>,
-    values: Vec<ValueColumn>,
-    meta: Vec<(MetaColumn, String, ColumnBuilder)>,
-    attributes: Vec<Attribute>,
+    values: Vec<ValueColumn<'a>>,
+    meta: MetaWriter,
+    attributes: Attributes<'a>,
     index_by_name: ByName<usize>,
-    /// For each value column of the current row, the attribute and value that fill it.
-    row_values: Vec<Option<(usize, Precedence, &'a Value)>>,
-    now: Time,
+    /// The derived values that engines compare in their own columns.
+    compared_derived: Vec<&'a Derived>,
 }
 
 impl<'a> RowWriter<'a> {
     pub fn new(table: &'a Table, mapping: &'a ColumnMapping) -> Self {
-        let columns = table
-            .data_columns()
-            .filter(|column| !table.is_key(&column.name))
-            .cloned()
-            .collect_vec();
-        let value_column = |column: &Column| ValueColumn {
-            name: column.name.clone(),
-            fitting: Fitting { unit: mapping.unit(&column.name), one_spelling: false },
-            builder: ColumnBuilder::new(&column.kind),
-        };
-        let meta = table.batch_columns().into_iter().skip(table.data_columns().count());
-        Self {
-            values: columns.iter().map(value_column).collect(),
-            meta: meta
-                .map(|column| {
-                    (MetaColumn::named(&column.name), column.name, ColumnBuilder::new(&column.kind))
-                })
+        let columns = table.data_columns().filter(|column| !table.is_key(&column.name));
+        let columns = columns.cloned().collect_vec();
+        let mut attributes = Attributes::new(table, mapping, columns.clone());
+        let mut index_by_name = ByName::default();
+        let value_column = |column: Column| ValueColumn {
+            derived: (mapping.derived.iter().filter(|it| it.column == column.name))
+                .map(|it| (it, index_by_name.get(&it.name, |name| attributes.add(name))))
                 .collect(),
-            row_values: vec![None; columns.len()],
-            attributes: Vec::new(),
-            index_by_name: ByName::default(),
-            now: Time::now(),
+            fitting: mapping.fitting(&column.name),
+            builder: ColumnBuilder::new(&column.kind),
+            value: None,
+            column,
+        };
+        let values = columns.into_iter().map(value_column).collect_vec();
+        let compared = values.iter().filter(|it| table.tracking.includes(&it.column.name));
+        Self {
+            compared_derived: compared.flat_map(|it| &it.derived).map(|it| it.0).collect(),
+            meta: MetaWriter::new(table, mapping),
             table,
             mapping,
-            columns,
+            values,
+            attributes,
+            index_by_name,
         }
     }
 
     /// Marks columns of the next row as filled already, so that their attributes are rescued.
-    pub fn occupy(&mut self, is_filled: impl Fn(&str) -> bool) {
-        for (value, column) in self.row_values.iter_mut().zip(&self.columns) {
-            *value = is_filled(&column.name).then_some((0, Precedence::Renamed, &Value::Null));
+    pub fn occupy(&mut self, is_filled: impl Fn(&Column) -> bool) {
+        for ValueColumn { column, value, .. } in &mut self.values {
+            *value = is_filled(column).then_some((0, Precedence::Renamed, &Value::Null));
         }
     }
 
@@ -165,89 +98,129 @@ impl<'a> RowWriter<'a> {
                 && !Position::is_logged(change.position.as_str())
         });
         let image = old_image.or(self.mapping.image(change));
-        let rescued = self.append_values(image, &change.key, u64::from(!is_removed))?;
-        let as_item = |values: &mut dyn Iterator<Item = &(usize, &Value)>| {
-            rescued.first()?;
-            let item: Item = values
-                .map(|(attribute, value)| {
-                    (self.attributes[*attribute].name.clone(), (*value).clone())
-                })
-                .collect();
-            (!item.is_empty()).then(|| item.to_dynamodb_json())
-        };
-        let all_rescued = as_item(&mut rescued.iter());
-        let tracked_rescued = as_item(
-            &mut rescued.iter().filter(|(attribute, _)| self.attributes[*attribute].tracked),
-        );
-        let closure = if change.op == Op::Expire { Closure::Expiry } else { Closure::Delete };
-        let opens = if self.table.history.is_some() { self.opens(change) } else { None };
-        for (meta, _, builder) in &mut self.meta {
-            builder.append(&match meta {
-                MetaColumn::Position => Cell::text(Some(change.position.as_str())),
-                MetaColumn::RemovalCause => Cell::text(is_removed.then(|| closure.as_str())),
-                MetaColumn::HasOldImage => old_image.map_or(Cell::Null, |_| Cell::Boolean(true)),
-                _ if is_removed && old_image.is_none() => Cell::Null,
-                MetaColumn::Opens => opens.map_or(Cell::Null, Cell::Boolean),
-                MetaColumn::Rescued => Cell::text(all_rescued.as_deref()),
-                MetaColumn::RescuedHash => {
-                    Cell::text(tracked_rescued.as_ref().map(|json| short_hash(json.as_bytes(), 16)))
-                }
-                MetaColumn::Deleted => Cell::Boolean(is_flagged),
-                MetaColumn::LoadTime => Cell::time(Some(self.now)),
-            })?;
+        // A removal's old image is not kept, so its values are not counted.
+        let (mut left, weight) = (Leftovers::default(), u64::from(!is_removed));
+        if let Some(image) = image {
+            self.assign_columns(image, &change.key, weight, &mut left);
         }
-        Ok(())
+        self.fill_columns(image, &change.key, weight, &mut left)?;
+        left.rescued.iter().for_each(|(at, _)| self.attributes[*at].count(Count::Rescued, weight));
+
+        let tracked_hash = self.tracked_hash(&left);
+        let opens = if self.table.history.is_some() { self.opens(change) } else { None };
+        self.meta.append(&Row {
+            change,
+            is_removed,
+            is_flagged,
+            has_old_image: old_image.is_some(),
+            opens,
+            rescued: self.as_json(left.rescued.iter()),
+            tracked_hash,
+        })
     }
 
-    /// Fills the value columns, and returns the attributes and values that did not fit. Each adds
-    /// `weight` to its count, which is 0 for a removal's old image, since that is not kept.
-    fn append_values(
+    /// The text of `_cdc_rescued_hash`.
+    fn tracked_hash(&self, left: &Leftovers<'_>) -> Option<String> {
+        left.rescued.first().or(left.tracked_parts.first())?;
+        let hash = |json: String| short_hash(json.as_bytes(), 16);
+        let converted = &self.mapping.converted;
+        let (loose, exact): (Vec<_>, Vec<_>) = (left.rescued.iter())
+            .filter(|(at, _)| self.attributes[*at].tracked == Tracked::InColumn)
+            .partition(|(at, _)| {
+                !converted.is_empty() && converted.contains(&bare_name(&self.attributes[*at].name))
+            });
+        let rescued = [self.as_json(exact.into_iter()), self.as_texts(loose.into_iter())];
+        let rescued = rescued.into_iter().flatten().reduce(|json, texts| json + &texts);
+        joined_hashes(
+            rescued.map(hash),
+            self.as_texts(left.tracked_parts.iter()).map(hash).as_deref(),
+        )
+    }
+
+    fn as_json<'v>(&self, values: impl Iterator<Item = &'v Leftover<'v>>) -> Option<String> {
+        let mut values = values.peekable();
+        values.peek()?;
+        let member =
+            |(at, value): &Leftover<'_>| (self.attributes[*at].name.clone(), Value::clone(value));
+        Some(values.map(member).collect::<Item>().to_dynamodb_json())
+    }
+
+    /// Without DynamoDB's tags and the names' spelling, which a stored column does not keep.
+    fn as_texts<'v>(&self, values: impl Iterator<Item = &'v Leftover<'v>>) -> Option<String> {
+        let text = |(at, value): &Leftover<'_>| {
+            (bare_name(&self.attributes[*at].name), value.to_text().into_owned())
+        };
+        let texts = Some(values.map(text).sorted().collect_vec()).filter(|it| !it.is_empty())?;
+        serde_json::to_string(&texts).ok()
+    }
+
+    /// Decides which attribute gets each column.
+    fn assign_columns(
         &mut self,
-        image: Option<&'a Item>,
+        image: &'a Item,
         key: &Item,
         weight: u64,
-    ) -> Result<Vec<(usize, &'a Value)>> {
-        let mut rescued = Vec::new();
-        let add = |name: &Text| {
-            Attribute::add(&mut self.attributes, name, self.table, self.mapping, &self.columns)
-        };
-        let attributes = image.map_or(&[][..], |image| self.index_by_name.of(image, add));
-        for (&attribute, (name, value)) in
-            attributes.iter().zip(image.into_iter().flat_map(Item::iter))
-        {
+        left: &mut Leftovers<'a>,
+    ) {
+        let indexes = self.index_by_name.of(image, |name| self.attributes.add(name));
+        for (&index, (name, value)) in indexes.iter().zip(image.iter()) {
             if value.is_null() {
                 continue;
             }
-            match self.attributes[attribute].column {
-                Some((at, precedence)) => match self.row_values[at] {
-                    Some((_, other, _)) if other <= precedence => rescued.push((attribute, value)),
-                    _ => rescued.extend(
-                        self.row_values[at]
-                            .replace((attribute, precedence, value))
-                            .map(|(attribute, _, value)| (attribute, value)),
-                    ),
+            let attribute = &mut self.attributes[index];
+            if matches!(attribute.tracked, Tracked::OnlyAt(_) | Tracked::ExceptAt(_)) {
+                let part = self.mapping.versions.part(&attribute.tracked, value);
+                left.tracked_parts.extend(part.map(|part| (index, part)));
+            }
+            let loser = match attribute.column {
+                Some((at, precedence)) => match &mut self.values[at].value {
+                    Some((_, other, _)) if *other <= precedence => Some((index, value)),
+                    place => place.replace((index, precedence, value)).map(|it| (it.0, it.2)),
                 },
-                None if key.iter().any(|part| part == (name, value)) => {}
-                None if self.attributes[attribute].drops => {
-                    self.attributes[attribute].dropped += weight
+                None if key.iter().any(|part| part == (name, value)) => None,
+                None if attribute.drops => {
+                    attribute.count(Count::Dropped, weight);
+                    None
                 }
-                None => rescued.push((attribute, value)),
+                None => Some((index, value)),
+            };
+            left.rescued.extend(loser.map(|(index, value)| (index, Cow::Borrowed(value))));
+        }
+    }
+
+    fn fill_columns(
+        &mut self,
+        image: Option<&'a Item>,
+        key: &'a Item,
+        weight: u64,
+        left: &mut Leftovers<'a>,
+    ) -> Result<()> {
+        for ValueColumn { column, fitting, builder, derived, value } in &mut self.values {
+            let derived =
+                derived.iter().find_map(|(it, index)| Some((*index, it.value(key, image?)?)));
+            let own = value.take().map(|(index, _, value)| (index, Cow::Borrowed(value)));
+            if let Some((index, value)) = own.as_ref().filter(|(_, value)| !value.is_null())
+                && self.attributes[*index].tracked == Tracked::InPlaceOfDerived
+                && derived.as_ref().is_none_or(|(_, derived)| derived.to_text() != value.to_text())
+            {
+                left.tracked_parts.push((*index, value.clone()));
+            }
+            let Some((index, value)) = own.or(derived) else {
+                builder.append(&Cell::Null)?;
+                continue;
+            };
+            let mut loss = Loss::default();
+            let cell = fitting.fit_in_part(&value, &column.kind, &mut loss);
+            let (is_stored, cell) = (cell.is_some(), cell.unwrap_or(Cell::Null));
+            builder.append(&cell)?;
+            if is_stored && loss.is_rounded {
+                self.attributes[index].count(Count::Rounded, weight);
+            }
+            if !is_stored || loss.lacks_members {
+                left.rescued.push((index, value));
             }
         }
-        for ((row_value, column), values) in
-            self.row_values.iter_mut().zip(&self.columns).zip(&mut self.values)
-        {
-            let cell = row_value.take().and_then(|(attribute, _, value)| {
-                let cell = values.fitting.fit(value, &column.kind);
-                rescued.extend(cell.is_none().then_some((attribute, value)));
-                cell
-            });
-            values.builder.append(&cell.unwrap_or(Cell::Null))?;
-        }
-        for (attribute, _) in &rescued {
-            self.attributes[*attribute].rescued += weight;
-        }
-        Ok(rescued)
+        Ok(())
     }
 
     /// Whether the record itself proves that a tracked attribute changed, or that none did.
@@ -260,46 +233,37 @@ impl<'a> RowWriter<'a> {
         if change.op == Op::Insert {
             return Some(true);
         }
-        let (old, new) = (present(change.old.as_ref()?), present(change.new.as_ref()?));
+        let (old, new, key) = (change.old.as_ref()?, change.new.as_ref()?, &change.key);
         // Shared names need no comparing.
         let by_name =
             |a: &Text, b: &Text| if std::ptr::eq(a, b) { Ordering::Equal } else { a.cmp(b) };
-        let mut differing = (old.merge_join_by(new, |old, new| by_name(old.0, new.0)))
+        let mut differing = (present(old).merge_join_by(present(new), |a, b| by_name(a.0, b.0)))
             .filter(|pair| !matches!(pair, EitherOrBoth::Both(old, new) if old.1 == new.1))
-            .map(|pair| pair.into_left().0)
-            .filter(|name| change.key.get(name).is_none())
+            .filter(|pair| key.get(pair.as_ref().into_left().0).is_none())
             .peekable();
         // A put that changes nothing is treated like one without an old image. Otherwise, replaying
         // it after a late change has split its version could move that version's position.
         differing.peek()?;
-        Some(differing.any(|name| {
-            let add = |name: &Text| {
-                Attribute::add(&mut self.attributes, name, self.table, self.mapping, &self.columns)
+        let has_tracked_change = differing.any(|pair| {
+            let name = pair.as_ref().into_left().0;
+            let index = self.index_by_name.get(name, |name| self.attributes.add(name));
+            let part = |it: Option<(_, &'a Value)>| {
+                self.mapping.versions.part(&self.attributes[index].tracked, it?.1)
             };
-            let attribute = self.index_by_name.get(name, add);
-            self.attributes[attribute].tracked
-        }))
+            let (old, new) = pair.left_and_right();
+            part(old) != part(new)
+        });
+        let differs = |derived: &&Derived| derived.value(key, old) != derived.value(key, new);
+        Some(has_tracked_change || self.compared_derived.iter().any(differs))
     }
 
-    pub fn rescued(&self) -> BTreeMap<Text, u64> {
-        self.counts(|attribute| attribute.rescued)
-    }
-
-    pub fn dropped(&self) -> BTreeMap<Text, u64> {
-        self.counts(|attribute| attribute.dropped)
-    }
-
-    fn counts(&self, count: impl Fn(&Attribute) -> u64) -> BTreeMap<Text, u64> {
-        self.attributes
-            .iter()
-            .filter(|attribute| count(attribute) > 0)
-            .map(|attribute| (attribute.name.clone(), count(attribute)))
-            .collect()
+    pub fn counts(&self, what: Count) -> BTreeMap<Text, u64> {
+        self.attributes.counts(what)
     }
 
     pub fn finish(self) -> Result<HashMap<String, ArrayRef>> {
-        let meta = self.meta.into_iter().map(|(_, name, builder)| (name, builder));
-        let builders = self.values.into_iter().map(|it| (it.name, it.builder)).chain(meta);
+        let values = self.values.into_iter().map(|it| (it.column.name, it.builder));
+        let builders = values.chain(self.meta.finish());
         builders.map(|(name, builder)| Ok((name, builder.finish()?))).collect()
     }
 }

@@ -1,13 +1,11 @@
 //! A table that dynaberg keeps: its columns, which of them are ours, and what its comments record.
 //! Everything here is the stored format, which docs/internals/format.md describes.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, ColumnType};
-use crate::change::{Time, short_hash};
+use super::{Column, ColumnType, MetadataRole, Tracking};
+use crate::change::Time;
 use crate::config::{HistoryColumns, Mode, TableName};
 use crate::error::{Error, Result};
 
@@ -29,6 +27,8 @@ pub const OPENS: &str = "_cdc_opens";
 /// Positions joined by [`REPEATS_SEPARATOR`], or NULL for none.
 pub const REPEATS: &str = "_cdc_repeats";
 pub const REPEATS_SEPARATOR: &str = ";";
+/// Histories with `backfill_from`: a `versions::Origin::valid_from`.
+pub const VALID_FROM: &str = "_cdc_valid_from";
 /// Batches: NULL for a put, else the `versions::Closure` of a removal.
 pub const REMOVAL_CAUSE: &str = "_cdc_gone";
 /// Mirrors' batches: true for a removal that holds the item's last image, else NULL.
@@ -36,49 +36,21 @@ pub const HAS_OLD_IMAGE: &str = "_cdc_recalled";
 /// Tombstones: when the row was written, which decides when it is forgotten.
 pub const WRITTEN_AT: &str = "_cdc_written_at";
 
-const FORMAT_VERSION: u32 = 1;
+/// Starts the name of an empty column, which `alter` and `erase` rename with the next number. A
+/// write that was planned before them then fails on either engine, and is planned again.
+const REVISION: &str = "_cdc_revision_";
+
+const FIRST_FORMAT: u32 = 1;
+/// Of a table with a [`REVISION`]. A release that cannot follow its rules must not write to it.
+const REVISED_FORMAT: u32 = 2;
 /// Glue's limit.
 const MAX_COMMENT_LENGTH: usize = 255;
-
-/// The columns whose change makes a version.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Tracking {
-    #[default]
-    All,
-    Only(BTreeSet<String>),
-    Except(BTreeSet<String>),
-}
-
-impl Tracking {
-    pub fn includes(&self, column: &str) -> bool {
-        let column = super::names::before_substitution(column);
-        match self {
-            Self::All => true,
-            Self::Only(columns) => columns.contains(column),
-            Self::Except(columns) => !columns.contains(column),
-        }
-    }
-
-    /// The set in few enough characters for a comment.
-    pub fn summary(&self) -> String {
-        let (word, columns) = match self {
-            Self::All => return "all".to_owned(),
-            Self::Only(columns) => ("only", columns.iter().join(",")),
-            Self::Except(columns) => ("except", columns.iter().join(",")),
-        };
-        if columns.len() <= 40 {
-            format!("{word} {columns}")
-        } else {
-            format!("{word} #{}", short_hash(columns.as_bytes(), 8))
-        }
-    }
-}
 
 /// What every writer of a table must agree on.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Format {
     #[serde(rename = "dynaberg")]
-    version: u32,
+    pub version: u32,
     pub mode: Mode,
     /// Column names, sorted.
     pub key: Vec<String>,
@@ -98,7 +70,7 @@ pub struct Format {
 impl Format {
     pub fn new(mode: Mode, key: impl IntoIterator<Item = String>, tracking: &Tracking) -> Self {
         Self {
-            version: FORMAT_VERSION,
+            version: FIRST_FORMAT,
             mode,
             key: key.into_iter().sorted().collect(),
             track: tracking.summary(),
@@ -118,9 +90,9 @@ impl Format {
             return Ok(None);
         };
         let Versioned { dynaberg: version } = parse_comment(POSITION, comment)?;
-        if version != FORMAT_VERSION {
+        if !(FIRST_FORMAT..=REVISED_FORMAT).contains(&version) {
             return Err(Error::usage(format!(
-                "the table has format {version}, and this dynaberg knows format {FORMAT_VERSION}"
+                "the table has format {version}, and this dynaberg knows formats up to {REVISED_FORMAT}"
             ))
             .with_hint("upgrade dynaberg"));
         }
@@ -157,6 +129,12 @@ impl DefinitionLink {
         commented(RESCUED, self)
             .or_else(|_| commented(RESCUED, &Self { warehouse: None, ..self.clone() }))
     }
+}
+
+/// The column that counts how often the table was altered or erased from, with that count.
+pub fn revision(columns: &[Column]) -> Option<(&Column, u32)> {
+    let number = |column: &Column| column.name.strip_prefix(REVISION)?.parse().ok();
+    columns.iter().filter_map(|column| Some((column, number(column)?))).max_by_key(|it| it.1)
 }
 
 fn comment_of<'a>(columns: &'a [Column], name: &str) -> Option<&'a str> {
@@ -247,8 +225,26 @@ impl Table {
         Ok(columns)
     }
 
+    /// The table with its next revision, and with the comments of its format and of this link.
+    pub fn revised(&self, link: &DefinitionLink) -> Result<Self> {
+        let next = revision(&self.columns).map_or(1, |(_, number)| number.saturating_add(1));
+        let format = Format { version: REVISED_FORMAT, ..self.format.clone() };
+        let commented = [format.column()?, link.column()?];
+        let columns = (self.columns.iter().filter(|it| !it.name.starts_with(REVISION)))
+            .map(|column| commented.iter().find(|it| it.name == column.name).unwrap_or(column))
+            .cloned()
+            .chain([Column::new(format!("{REVISION}{next}"), ColumnType::Boolean)]);
+        Ok(Self { columns: columns.collect(), format, ..self.clone() })
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The columns whose comments an adoption must set, with [`POSITION`] last.
+    pub fn commented_columns(&self) -> impl Iterator<Item = &Column> {
+        self.metadata_columns()
+            .chain([START, POSITION].into_iter().filter_map(|it| self.column(it)))
     }
 
     /// In the order of [`Format::key`].
@@ -260,27 +256,22 @@ impl Table {
         self.format.key.iter().any(|key| key == name)
     }
 
+    fn is_data(&self, column: &Column) -> bool {
+        !column.name.starts_with(PREFIX)
+            && MetadataRole::of(column).is_none()
+            && !self.history.iter().flat_map(HistoryColumns::column_names).contains(&column.name)
+    }
+
     /// The columns that hold attributes, the key among them.
     pub fn data_columns(&self) -> impl Iterator<Item = &Column> {
-        self.columns.iter().filter(|column| {
-            !column.name.starts_with(PREFIX)
-                && !self
-                    .history
-                    .iter()
-                    .flat_map(HistoryColumns::column_names)
-                    .contains(&column.name)
-        })
+        self.columns.iter().filter(|column| self.is_data(column))
     }
 
     /// The columns whose values a row takes from its change as they are, the key among them.
     pub fn image_columns(&self) -> impl Iterator<Item = &Column> {
-        let load_time = self.history.as_ref().and_then(|history| history.load_time.as_deref());
-        self.data_columns().chain(
-            [RESCUED, RESCUED_HASH, DELETED]
-                .into_iter()
-                .chain(load_time)
-                .filter_map(|name| self.column(name)),
-        )
+        let own = [RESCUED, RESCUED_HASH, DELETED].into_iter().filter_map(|name| self.column(name));
+        let metadata = self.image_roles().iter().flat_map(|role| self.columns_with(*role));
+        self.data_columns().chain(own).chain(metadata)
     }
 
     /// The image columns that are compared, NULL-safely, to tell a repeat from a new version.
@@ -295,15 +286,21 @@ impl Table {
         self.data_columns().filter(|column| !self.is_key(&column.name)).chain(self.column(RESCUED))
     }
 
-    /// The columns of a batch for this table: the image, [`POSITION`], [`REMOVAL_CAUSE`], and a history's
-    /// [`OPENS`] or a mirror's [`HAS_OLD_IMAGE`].
+    /// The columns of a batch for this table: the image, any other metadata columns,
+    /// [`VALID_FROM`], [`POSITION`], [`REMOVAL_CAUSE`], and a history's [`OPENS`] or a mirror's
+    /// [`HAS_OLD_IMAGE`].
     pub fn batch_columns(&self) -> Vec<Column> {
         let control = [
             (POSITION, ColumnType::String),
             (REMOVAL_CAUSE, ColumnType::String),
             (if self.history.is_some() { OPENS } else { HAS_OLD_IMAGE }, ColumnType::Boolean),
         ];
+        let is_derived = |it: &&Column| {
+            MetadataRole::of(it).is_some_and(|role| !self.image_roles().contains(&role))
+        };
         self.image_columns()
+            .chain(self.metadata_columns().filter(is_derived))
+            .chain(self.column(VALID_FROM))
             .cloned()
             .chain(control.map(|(name, kind)| Column::new(name, kind)))
             .collect()

@@ -56,6 +56,49 @@ impl ColumnType {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Struct(_))
     }
 
+    /// The types directly inside it, by the names that Iceberg's paths give them. Not a map's keys.
+    pub fn children(&self) -> Vec<(&str, &Self)> {
+        match self {
+            Self::Array(element) => vec![("element", element)],
+            Self::Map(_, value) => vec![("value", value)],
+            Self::Struct(fields) => {
+                fields.iter().map(|(name, kind)| (name.as_str(), kind)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is `other`, perhaps with more struct fields or with them in another order.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Array(ours), Self::Array(theirs)) => ours.covers(theirs),
+            (Self::Map(key, ours), Self::Map(their_key, theirs)) => {
+                key == their_key && ours.covers(theirs)
+            }
+            (Self::Struct(ours), Self::Struct(theirs)) => theirs
+                .iter()
+                .all(|(name, kind)| ours.iter().any(|it| it.0 == *name && it.1.covers(kind))),
+            _ => self == other,
+        }
+    }
+
+    /// Whether SQL's cast to this type gives every value of `old` exactly as it would be stored here.
+    pub fn is_cast_from(&self, old: &Self) -> bool {
+        let digits = |kind: &Self| match kind {
+            Self::Int => Some((10, 0)),
+            Self::Bigint => Some((19, 0)),
+            Self::Decimal { precision, scale } => Some((precision - scale, *scale)),
+            _ => None,
+        };
+        match (old, self) {
+            (_, Self::Decimal { precision, scale }) => digits(old)
+                .is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= *scale),
+            (Self::Int, Self::Bigint) | (Self::Date, Self::Timestamp) => true,
+            (Self::Int | Self::Bigint | Self::Boolean, Self::String) => true,
+            _ => false,
+        }
+    }
+
     pub(super) fn field(&self, name: &str) -> Field {
         Field::new(name, self.arrow(), true)
     }

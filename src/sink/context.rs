@@ -127,12 +127,16 @@ impl Context {
                     Ok(definition) => stored.definition = Some(definition),
                     Err(file) => stored.lost_definition = Some(file),
                 }
-            } else if let Some(latest) = self.journal.latest_definition(name).await?
-                && (table.is_some()
-                    || reads_its_log
-                    || self.journal.has_waiting_records(name).await?)
+            }
+            if stored.definition.is_none()
+                && let Some(latest) = self.journal.latest_definition(name).await?
             {
-                stored.definition = Some(latest);
+                stored.earlier_erasures.clone_from(&latest.erasures);
+                let still_counts = stored.lost_definition.is_none()
+                    && (table.is_some()
+                        || reads_its_log
+                        || self.journal.has_waiting_records(name).await?);
+                stored.definition = still_counts.then_some(latest);
             }
             Ok(stored)
         };

@@ -8,7 +8,7 @@ use crate::change::{Change, Rejected};
 use crate::config::{Definition, Mode, OnDelete};
 use crate::error::Result;
 use crate::schema::table::REMOVAL_CAUSE;
-use crate::schema::{self, Column, Kept, Projected, Table, change_table};
+use crate::schema::{self, Column, Kept, MetadataRole, Projected, Table, change_table};
 use crate::target::{Plan, Routed, Step};
 
 pub struct Draft {
@@ -36,7 +36,7 @@ impl EarlyDraft {
             return None;
         };
         // A load time must not be earlier than the commit before it.
-        let is_timed = table.history.as_ref().is_some_and(|history| history.load_time.is_some());
+        let is_timed = table.columns_with(MetadataRole::LoadedAt).next().is_some();
         if !add.is_empty() || is_timed {
             return None;
         }
@@ -104,5 +104,6 @@ impl Draft {
         report.batches += 1;
         report.rescued.add(&self.projected.rescued);
         report.dropped.add(&self.projected.dropped);
+        report.rounded.add(&self.projected.rounded);
     }
 }

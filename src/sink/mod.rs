@@ -24,7 +24,7 @@ use crate::change::Entry;
 use crate::config::{Delivery, TableName, TargetConfig};
 use crate::engine::SweepScope;
 use crate::error::Result;
-use crate::target::{self, Input, Routed, SourceFacts};
+use crate::target::{self, Input, Routed, Routes, SourceFacts};
 
 /// All targets of one run. A target that has failed takes nothing more, and the others go on.
 pub struct Sink {
@@ -43,6 +43,8 @@ pub struct Sink {
     /// Whether direct delivery waits while a table is leased, or uses the pending log meanwhile.
     waits_for_leases: bool,
     records: u64,
+    matched_no_target: u64,
+    left_out: u64,
 }
 
 /// One batch: each target's share, with the writer that takes it.
@@ -64,6 +66,8 @@ impl Sink {
             unnamed: targets.iter().find(|config| config.table.is_none()).cloned(),
             waits_for_leases: true,
             records: 0,
+            matched_no_target: 0,
+            left_out: 0,
             source,
         }
     }
@@ -85,7 +89,10 @@ impl Sink {
             targets.push(writer.target_or_fail().await?);
         }
         let transform = self.context.transform.as_deref();
-        let shares = target::route(&targets, entries, Input::Changes, transform)?;
+        let Routes { shares, matched_no_target, left_out } =
+            target::route(&targets, entries, Input::Changes, transform)?;
+        self.matched_no_target += matched_no_target.len() as u64;
+        self.left_out += left_out;
         Ok(self.writers.iter().cloned().zip(shares).collect())
     }
 
@@ -133,7 +140,11 @@ impl Sink {
     }
 
     pub fn report(&self) -> Report {
-        let tables = self.writers.iter().map(|writer| writer.report()).collect_vec();
-        Report { records: self.records, tables }
+        let mut tables = self.writers.iter().map(|writer| writer.report()).collect_vec();
+        if let Some(first) = tables.first_mut() {
+            first.warnings.extend(Writer::shared_path_warnings(&self.writers));
+        }
+        let Self { records, matched_no_target, left_out, .. } = *self;
+        Report { records, matched_no_target, left_out, tables }
     }
 }

@@ -45,6 +45,7 @@ impl Sink {
     }
 
     async fn default_name(&self, config: &TargetConfig, sources: &[Arc<str>]) -> Result<TableName> {
+        config.check_default_name()?;
         let input = match &self.input_name {
             Some(name) => name,
             None if sources.is_empty() => {

@@ -14,6 +14,11 @@ pub const MAX_NAMED_DEAD_LETTERS: usize = 10;
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Report {
     pub records: u64,
+    /// Records of the targets' sources whose item none of the run's targets takes.
+    pub matched_no_target: u64,
+    /// Records of other source tables, and logged ones, that no target took.
+    #[serde(skip)]
+    pub left_out: u64,
     pub tables: Vec<TableReport>,
 }
 
@@ -37,6 +42,8 @@ pub struct TableReport {
     pub expiries: u64,
     /// Records that `match` or `sources` left out.
     pub unmatched: u64,
+    /// Records from before their key was erased.
+    pub erased: u64,
     /// Removals that `on_delete` or `on_ttl` ignores.
     pub ignored: u64,
     /// Changes to a mirror from before its last snapshot.
@@ -57,6 +64,7 @@ pub struct TableReport {
     pub newest_change: Option<Time>,
     pub rescued: AttributeCounts,
     pub dropped: AttributeCounts,
+    pub rounded: AttributeCounts,
     pub dead_letters: u64,
     /// The first few, each with its file, record and cause.
     pub dead_letter_reasons: Vec<String>,

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::schema::table::{DELETED, POSITION, RESCUED};
 use crate::schema::{KeyBuilder, Table, comparable_rows, value_at};
 use crate::source::json::parse_item;
+use crate::target::Target;
 
 #[derive(Debug, Clone)]
 pub struct StoredItem {
@@ -123,6 +124,7 @@ pub fn row_as_item(table: &Table, batch: &RecordBatch, row: usize) -> Result<Sto
 pub async fn fill_flagged_removals(
     engine: &dyn Engine,
     ready: &ReadyTable,
+    target: &Target,
     changes: &mut Vec<Change>,
 ) -> Result<Vec<Change>> {
     // A copy and a stream may spell one key in different ways.
@@ -146,11 +148,17 @@ pub async fn fill_flagged_removals(
     let selection = Selection { versions: Versions::Current, ..Selection::default() };
     let as_item = |batch: &RecordBatch, row| row_as_item(&ready.table, batch, row);
     let bytes_of = |stored: &StoredItem| stored.item.size();
-    let (stored, has_read_all) =
+    let (mut stored, has_read_all) =
         read(engine, ready, &removals, selection, &as_item, &bytes_of).await?;
     let mut is_left = vec![false; changes.len()];
     for (of_key, stored) in bare.iter().zip(&stored) {
         of_key.iter().for_each(|at| is_left[*at] = stored.is_empty() && !has_read_all);
+    }
+    for (removal, rows) in removals.iter().zip(&mut stored) {
+        let position = rows.last().and_then(|row| row.position.as_ref());
+        if target.erases_at(removal, position.map_or("", Position::as_str))? {
+            rows.clear();
+        }
     }
 
     let puts = changes

@@ -20,7 +20,8 @@ pub use event::{EventReader, event_entries};
 pub use input::Input;
 pub use progress::Progress;
 pub use recorded::recorded;
-pub use records::{epoch_time, table_in_arn, write_change, write_dead_letter};
+pub(crate) use records::VIEW_TYPE_HINT;
+pub use records::{table_in_arn, write_change, write_dead_letter};
 
 use crate::change::Entry;
 use crate::error::Result;

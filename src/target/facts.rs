@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Filter;
 use crate::change::{Entry, Record};
-use crate::config::{Definition, Location, TableName, TargetConfig};
+use crate::config::{Definition, Erasures, Location, TableName, TargetConfig};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::schema::table::Format;
@@ -27,12 +27,16 @@ pub struct SourceFacts {
     pub time_column: Option<String>,
     /// Another table's log, from which this table is rebuilt.
     pub log: Option<Log>,
+    /// For the history of `mode = "both"`, its mirror's rules. A run without a config starts it on them.
+    pub mirror: Option<Arc<Definition>>,
     /// The paths that its logged records hold hashed.
     pub hashed_in_log: BTreeSet<String>,
     /// The table is written only because the input has its log, so it takes nothing else.
     pub takes_only_its_log: bool,
     /// Whether source records pass a `Transform`. `None` if the run has only logged ones.
     pub is_transformed: Option<bool>,
+    /// The run is `alter`, which takes all of its config's rules as they are.
+    pub alters: bool,
     /// The run changes nothing, and needs the secret only if it hashes something.
     pub only_reads: bool,
 }
@@ -61,7 +65,7 @@ impl SourceFacts {
         config: &TargetConfig,
         has_transform: bool,
     ) {
-        let (own, filter) = (table.to_string(), Filter::new(&config.patterns(), |_| None));
+        let (own, filter) = (table.to_string(), Filter::of(&config.selection(), &|_| None));
         let rebuilt = self.log.as_ref().map(|log| log.table.to_string());
         let log_has_definition = self.log.as_ref().is_some_and(|it| it.stored.definition.is_some());
         for entry in entries {
@@ -108,6 +112,8 @@ pub struct StoredTable {
     pub definition: Option<Arc<Definition>>,
     /// Where the definition should be, if the table names one that is missing.
     pub lost_definition: Option<Location>,
+    /// Of a definition that is lost or no longer counts. They outlast a dropped table.
+    pub earlier_erasures: Option<Erasures>,
 }
 
 impl StoredTable {

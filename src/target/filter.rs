@@ -1,15 +1,13 @@
-//! A target's `match`: which items belong to it.
+//! A target's `match` and its exceptions: which items belong to it.
 
-use std::collections::BTreeMap;
+use crate::change::{Change, Item, Op, same_name};
+pub use crate::config::Glob;
+use crate::config::{Patterns, Selection};
 
-use wildmatch::WildMatchPattern;
-
-use crate::change::{Change, Item, Op};
-
-/// Only `*` is special. `?` is common in keys, so the one-character wildcard is set to NUL.
-pub type Glob = WildMatchPattern<'*', '\0'>;
-
-pub struct Filter(Vec<Condition>);
+pub struct Filter {
+    conditions: Vec<Condition>,
+    exceptions: Vec<Filter>,
+}
 
 struct Condition {
     /// The first that an item has counts.
@@ -19,25 +17,43 @@ struct Condition {
 
 impl Filter {
     /// `other_name` may give a second name under which to look for an attribute.
-    pub fn new(
-        matches: &BTreeMap<String, Vec<String>>,
-        other_name: impl Fn(&str) -> Option<String>,
-    ) -> Self {
+    pub fn new(matches: &Patterns, other_name: impl Fn(&str) -> Option<String>) -> Self {
         let condition = |(name, patterns): (&String, &Vec<String>)| Condition {
             names: std::iter::once(name.clone()).chain(other_name(name)).collect(),
             globs: patterns.iter().map(|text| Glob::new(text)).collect(),
         };
-        Self(matches.iter().map(condition).collect())
+        Self { conditions: matches.iter().map(condition).collect(), exceptions: Vec::new() }
+    }
+
+    /// As [`Filter::new`], with the selection's exceptions.
+    pub fn of(selection: &Selection, other_name: &dyn Fn(&str) -> Option<String>) -> Self {
+        let except = selection.except.iter().map(|matches| Self::new(matches, other_name));
+        let others = selection.taken_by_others.iter().map(|other| Self::of(other, other_name));
+        Self::new(&selection.matches, other_name).except(except.chain(others))
+    }
+
+    /// Leaves out the items that any of these take.
+    pub fn except(mut self, exceptions: impl IntoIterator<Item = Self>) -> Self {
+        self.exceptions.extend(exceptions);
+        self
     }
 
     pub fn takes_everything(&self) -> bool {
-        self.0.is_empty()
+        self.conditions.is_empty() && self.exceptions.is_empty()
+    }
+
+    /// Whether this attribute could make an item an exception.
+    pub fn excepts_by(&self, attribute: &str) -> bool {
+        self.exceptions.iter().any(|exception| {
+            let mut names = exception.conditions.iter().flat_map(|condition| &condition.names);
+            names.any(|name| same_name(name, attribute)) || exception.excepts_by(attribute)
+        })
     }
 
     /// Whether the item belongs. `None` if that depends on an image that is not at hand.
     pub fn takes(&self, key: &Item, image: Option<&Item>) -> Option<bool> {
         let mut verdict = Some(true);
-        for Condition { names, globs } in &self.0 {
+        for Condition { names, globs } in &self.conditions {
             let find =
                 |name: &String| key.get_in_any_case(name).or_else(|| image?.get_in_any_case(name));
             match names.iter().find_map(find) {
@@ -46,6 +62,13 @@ impl Filter {
                         && globs.iter().any(|glob| glob.matches(&value.to_text())) => {}
                 None if image.is_none() => verdict = None,
                 _ => return Some(false),
+            }
+        }
+        for exception in &self.exceptions {
+            match exception.takes(key, image) {
+                Some(true) => return Some(false),
+                Some(false) => {}
+                None => verdict = None,
             }
         }
         verdict

@@ -1,14 +1,20 @@
 //! What a table takes and how: its checked rules, and their effect on each record. No I/O.
 
+mod before_alter;
 mod definition;
+mod erasures;
 mod facts;
 mod filter;
+mod own_columns;
 mod plan;
 mod privacy;
 mod resolve;
 mod route;
+#[cfg(test)]
+mod selection_tests;
 mod share;
 mod sources;
+mod steps;
 #[cfg(test)]
 pub mod tests;
 mod transform;
@@ -16,15 +22,18 @@ mod unparsed;
 
 use std::sync::Arc;
 
+pub use definition::changes as changed_rules;
+pub use erasures::{are_alike, erased_value, key_if_made_since};
 pub use facts::{Log, SourceFacts, StoredTable};
 pub use filter::Filter;
 pub use plan::{Plan, Step};
 pub use privacy::{Concealment, Privacy, Secret};
 pub use resolve::{resolve, spelling_in};
-pub use route::{Input, mark_as_logged_for, route};
+pub use route::{Input, Routes, mark_as_logged_for, route};
 pub use share::Routed;
 pub use sources::{default_names, takes_source};
 pub use transform::{Transform, TransformError, transformed};
+pub use unparsed::readable_key;
 
 use crate::change::Routing;
 use crate::config::{Definition, TableName};

@@ -2,13 +2,15 @@
 
 use itertools::Itertools;
 
-use super::{Concealment, Target};
+use super::{Concealment, Target, own_columns};
 use crate::change::Change;
 use crate::config::{HistoryColumns, Partition, SchemaPolicy, Transform};
 use crate::error::{Error, Result};
 use crate::schema::change_table::is_change_table;
-use crate::schema::table::{Format, POSITION, START};
-use crate::schema::{Column, Inference, MAX_DATA_COLUMNS, Table};
+use crate::schema::table::Format;
+use crate::schema::{
+    Column, ColumnMapping, Inference, MAX_DATA_COLUMNS, NewField, Table, Tracking, add_fields,
+};
 
 pub struct Plan {
     /// The table once the plan is carried out.
@@ -28,6 +30,10 @@ pub enum Step {
     },
     Extend {
         add: Vec<Column>,
+    },
+    /// It lacks no column, but its structs lack these fields.
+    AddFields {
+        fields: Vec<NewField>,
     },
 }
 
@@ -53,7 +59,8 @@ impl Target {
             .with_hint("use the table's hash list and DYNABERG_HASH_SECRET, or write to a new table with --table"))
     }
 
-    fn key_mark(&self, key: &[String]) -> Option<String> {
+    /// What `Format::hashed` holds for these key columns.
+    pub fn key_mark(&self, key: &[String]) -> Option<String> {
         let is_hashed = |it: &&String| self.privacy.concealment(it) == Some(Concealment::Hashed);
         self.privacy.key_mark(self.without_source_column(key).filter(is_hashed))
     }
@@ -103,14 +110,14 @@ fn plan(target: &Target, existing: Option<Vec<Column>>, sample: &[&Change]) -> R
         return Err(Error::usage(format!("two key attributes map to the same column, {twice}"))
             .with_hint("give one of them another name with rename"));
     }
-    let mut format = Format::new(mode, key, &mapping.tracking);
+    let mut format = Format::new(mode, key, &mapping.versions.listed);
     format.dated_by = definition.effective_time.as_deref().map(column_of);
     format.hashed = target.key_mark(&format.key);
     if let Some(table) = &ours {
         format.hashed.clone_from(&table.format.hashed);
         check_agreement(table, &format, history.as_ref())?;
         target.check_key_privacy(table)?;
-        format.snapshot = table.format.snapshot;
+        (format.version, format.snapshot) = (table.format.version, table.format.snapshot);
     }
 
     let key_disagreement = match sample.clone().next() {
@@ -120,55 +127,39 @@ fn plan(target: &Target, existing: Option<Vec<Column>>, sample: &[&Change]) -> R
         _ => None,
     };
 
-    let own = Table::own_columns(&format, history.as_ref(), mapping.flags_removals())?;
-    let mut table = Table {
-        name: name.clone(),
-        columns: Vec::new(),
-        format,
-        history,
-        tracking: mapping.tracking.clone(),
-    };
+    let mut table =
+        Table { name: name.clone(), columns: Vec::new(), format, history, tracking: Tracking::All };
+    let evolves = mapping.policy == SchemaPolicy::Evolve;
+    // A record with another key is set aside, and must leave no column behind.
+    let mut last_key = None;
+    let sample = sample.filter(|_| is_new || evolves).filter(|change| {
+        let fits = last_key == Some(change.key.names()) || key_of(change) == table.format.key;
+        last_key = if fits { Some(change.key.names()) } else { last_key };
+        fits
+    });
+    let sample = sample.collect_vec();
     let mut inference = Inference::new(mapping, &columns);
-    if is_new || mapping.policy == SchemaPolicy::Evolve {
-        // A record with another key is set aside, and must leave no column behind.
-        let mut last_key = None;
-        for change in sample {
-            if last_key.is_some_and(|last: &Change| last.key.names() == change.key.names())
-                || key_of(change) == table.format.key
-            {
-                last_key = Some(change);
-                match target.infers_first_columns || mapping.policy == SchemaPolicy::Evolve {
-                    true => inference.observe(change),
-                    false => inference.observe_key(change),
-                }
-            }
+    for change in &sample {
+        match target.infers_first_columns || evolves {
+            true => inference.observe(change),
+            false => inference.observe_key(change),
         }
     }
     table.columns = columns.clone();
     let mut add = inference.finish(MAX_DATA_COLUMNS.saturating_sub(table.data_columns().count()));
-    for wanted in own {
-        match columns.iter_mut().find(|column| column.name == wanted.name) {
-            Some(column) if column.kind != wanted.kind => {
-                return Err(Error::usage(format!(
-                    "column {} is of type {}, and must be {}",
-                    column.name, column.kind, wanted.kind
-                ))
-                .with_hint("change the column, or name another under [target.history]"));
-            }
-            Some(column) if [POSITION, START].contains(&column.name.as_str()) => {
-                column.comment = wanted.comment
-            }
-            Some(_) => {}
-            None => add.push(wanted),
-        }
-    }
+    add.extend(own_columns::missing(target, &table, &mut columns)?);
     check_key(&table.format.key, if is_new { &add } else { &columns })?;
-    table.columns = columns.into_iter().chain(add.iter().cloned()).collect();
-    check_tracked(target, &table)?;
+    table.columns = columns.iter().cloned().chain(add).collect();
+    add_fields(&mut table.columns, mapping, sample.into_iter().filter(|_| evolves));
+    table.tracking = mapping.versions.compared(&table.columns);
+    let (kept, add) = table.columns.split_at(columns.len());
+    let fields = columns.iter().zip(kept).flat_map(|(old, new)| NewField::between(old, &new.kind));
+    let (fields, add) = (fields.collect_vec(), add.to_vec());
     let step = match ours {
+        Some(_) if add.is_empty() && !fields.is_empty() => Step::AddFields { fields },
         Some(_) => Step::Extend { add },
         None if is_new => Step::Create { partition_by: partitioning(target, &table)? },
-        None => Step::Adopt { add },
+        None => check_adoption(mapping, &columns).map(|()| Step::Adopt { add })?,
     };
     Ok(Plan { table, step, key_disagreement })
 }
@@ -208,21 +199,15 @@ fn check_agreement(table: &Table, format: &Format, history: Option<&HistoryColum
     Ok(())
 }
 
-/// `exclude` takes paths, so users expect it here too, where one would silently track nothing.
-fn check_tracked(target: &Target, table: &Table) -> Result<()> {
-    let Target { definition, mapping, .. } = target;
-    let is_column = |name: &str| mapping.locate(name, &table.columns).is_some();
-    for name in
-        definition.track.iter().chain(&definition.ignore).flatten().filter(|name| !is_column(name))
-    {
-        if let Some((head, _)) = name.split_once('.').filter(|(head, _)| is_column(head)) {
-            return Err(Error::usage(format!(
-                "track and ignore take whole attributes, not the path {name}"
-            ))
-            .with_hint(format!("list {head}")));
-        }
+/// The user's versions have no hash of their tracked parts, so the first put of each would differ.
+fn check_adoption(mapping: &ColumnMapping, columns: &[Column]) -> Result<()> {
+    match columns.iter().find(|column| mapping.versions.splits(&column.name)) {
+        Some(Column { name, .. }) => Err(Error::usage(format!(
+            "track or ignore has a path into {name}, and dynaberg did not create this table"
+        ))
+        .with_hint(format!("list {name} whole, or write to a new table with --table"))),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 fn check_key(key: &[String], columns: &[Column]) -> Result<()> {

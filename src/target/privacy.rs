@@ -1,15 +1,14 @@
 //! The only code that interprets `exclude` and `hash`. Both act before anything is written.
 
-use std::collections::BTreeMap;
-
 use hmac::{Hmac, KeyInit, Mac};
 use itertools::Itertools;
 use sha2::Sha256;
 
 use crate::change::{Change, Item, Step, Text, Value, same_name, short_hash};
-use crate::config::Definition;
+use crate::config::{Definition, Naming};
 use crate::error::{Error, Result};
-use crate::schema::is_hashed_column_name;
+use crate::schema::ColumnType;
+use crate::schema::paths::{below, names, spellings};
 
 /// A shorter secret could be guessed, and then so could the values.
 const MIN_SECRET_BYTES: usize = 16;
@@ -27,7 +26,11 @@ impl Secret {
     }
 
     fn hash(&self, text: &str) -> String {
-        hex::encode(self.0.clone().chain_update(text.as_bytes()).finalize().into_bytes())
+        hex::encode(self.digest(text))
+    }
+
+    pub(super) fn digest(&self, text: &str) -> [u8; 32] {
+        self.0.clone().chain_update(text.as_bytes()).finalize().into_bytes().into()
     }
 
     /// Hashed once more, so that it does not show which values are the empty text.
@@ -48,6 +51,7 @@ pub enum Concealment {
 #[derive(Clone)]
 pub struct Privacy {
     rules: Vec<Rule>,
+    naming: Naming,
     /// Or why this run cannot hash for this table.
     secret: Result<Secret>,
 }
@@ -74,8 +78,7 @@ struct Path<'a> {
 
 impl Privacy {
     pub fn new(definition: &Definition, secret: Option<&Secret>) -> Self {
-        let rule =
-            |path: &String, hashes| Rule { hashes, spellings: spellings(path, &definition.rename) };
+        let rule = |path: &String, hashes| Rule { hashes, spellings: spellings(path, definition) };
         let excluded = definition.exclude.iter().map(|path| rule(path, false));
         let rules = excluded.chain(definition.hash.iter().map(|path| rule(path, true))).collect();
         let secret = match (secret, &definition.secret_fingerprint) {
@@ -88,7 +91,11 @@ impl Privacy {
                 "set DYNABERG_HASH_SECRET to the table's secret; a new one has at least {MIN_SECRET_BYTES} characters, and must never change"
             ))),
         };
-        Self { rules, secret }
+        Self { rules, naming: definition.names, secret }
+    }
+
+    pub(super) fn secret(&self) -> Result<&Secret> {
+        self.secret.as_ref().map_err(Error::clone)
     }
 
     pub fn check_secret(&self) -> Result<()> {
@@ -121,7 +128,7 @@ impl Privacy {
         let rules = |privacy: &Self| {
             privacy.rules.iter().map(|rule| (rule.hashes, rule.spellings.clone())).collect_vec()
         };
-        rules(self) == rules(other)
+        rules(self) == rules(other) && (self.is_empty() || self.naming == other.naming)
     }
 
     /// Whether a row that `other` has concealed can be turned into the row that this would give.
@@ -137,21 +144,34 @@ impl Privacy {
 
     /// These rules, and excluding whatever else the others hide.
     pub fn widened<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Self {
-        let added = (others.flat_map(|other| &other.rules))
+        let others = others.collect_vec();
+        // A path reaches more names under snake_case, and must still reach them here.
+        let naming = others.iter().map(|it| it.naming).fold(self.naming, Naming::max);
+        let added = (others.iter().flat_map(|other| &other.rules))
             .filter(|rule| !rule.spellings.iter().any(|path| self.lists(path, true)))
             .map(|rule| Rule { hashes: false, ..rule.clone() });
-        Self { rules: self.rules.iter().cloned().chain(added).collect(), ..self.clone() }
+        Self { rules: self.rules.iter().cloned().chain(added).collect(), naming, ..self.clone() }
     }
 
     /// `name` is an attribute's or its column's.
     pub fn concealment(&self, name: &str) -> Option<Concealment> {
-        let effect = |path: Path<'_>| match (below(path.text, name)?, self.rules[path.rule].hashes)
-        {
+        let effect = |path: Path<'_>| match (
+            below(path.text, name, self.naming)?,
+            self.rules[path.rule].hashes,
+        ) {
             ("", false) => Some(Concealment::Excluded),
             ("", true) => Some(Concealment::Hashed),
             _ => Some(Concealment::Nested),
         };
         self.paths().filter_map(effect).min()
+    }
+
+    /// A declared type with text wherever a value is hashed, since no other type holds a hash.
+    pub fn type_after_hashing(&self, column: &str, kind: &mut ColumnType) {
+        let hashed = self.paths().filter(|path| self.rules[path.rule].hashes);
+        for rest in hashed.filter_map(|path| below(path.text, column, self.naming)) {
+            make_text(kind, rest, self.naming);
+        }
     }
 
     pub fn hashes_part_of(&self, key: &Item) -> bool {
@@ -161,7 +181,7 @@ impl Privacy {
     /// Whether the JSON text has a name that is part of any path.
     pub fn is_mentioned_in(&self, json: &str) -> bool {
         let parts = || self.paths().flat_map(|path| path.text.split('.'));
-        json.split('"').any(|name| parts().any(|part| names(part, name)))
+        json.split('"').any(|name| parts().any(|part| names(part, name, self.naming)))
     }
 
     /// Every spelling of the hashed paths, as `Routing::hashed` holds them.
@@ -224,10 +244,10 @@ struct Visit<'a> {
 
 impl Visit<'_> {
     fn map(&mut self, item: &mut Item, paths: &[Path<'_>]) -> Result<()> {
-        let rules = &self.privacy.rules;
+        let Privacy { rules, naming, .. } = self.privacy;
         for name in item.names().clone().iter() {
             let (ending, mut deeper): (Vec<_>, Vec<_>) = (paths.iter())
-                .filter_map(|path| Some(Path { text: below(path.text, name)?, ..*path }))
+                .filter_map(|path| Some(Path { text: below(path.text, name, *naming)?, ..*path }))
                 .partition(|path| path.text.is_empty());
             ending.iter().for_each(|path| (self.on_match)(&rules[path.rule].spellings[0]));
             if ending.iter().any(|path| !rules[path.rule].hashes) {
@@ -266,39 +286,22 @@ impl Visit<'_> {
     }
 }
 
+fn make_text(kind: &mut ColumnType, path: &str, naming: Naming) {
+    match kind {
+        _ if path.is_empty() => *kind = ColumnType::String,
+        ColumnType::Array(element) => make_text(element, path, naming),
+        ColumnType::Struct(fields) => {
+            for (name, kind) in fields {
+                below(path, name, naming)
+                    .into_iter()
+                    .for_each(|rest| make_text(kind, rest, naming));
+            }
+        }
+        _ => {}
+    }
+}
+
 fn is_hash(value: &Value) -> bool {
     let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
     matches!(value, Value::String(text) if text.len() == HASH_DIGITS && text.bytes().all(is_digit))
-}
-
-/// The path, and the same path by the other name of a renamed attribute.
-pub fn spellings(path: &str, rename: &BTreeMap<String, String>) -> Vec<String> {
-    let pairs = rename.iter().flat_map(|(name, column)| [(name, column), (column, name)]);
-    let others = pairs.filter_map(|(from, to)| match below(path, from)? {
-        "" => Some(to.clone()),
-        rest => Some(format!("{to}.{rest}")),
-    });
-    std::iter::once(path.to_owned()).chain(others).unique().collect()
-}
-
-/// The rest of `path` below the attribute `name`, which is empty if it names the attribute itself.
-/// A dot may be part of a name, so every dot is tried.
-fn below<'a>(path: &'a str, name: &str) -> Option<&'a str> {
-    let splits = path.match_indices('.').map(|(at, _)| (&path[..at], &path[at + 1..]));
-    let mut splits = splits.filter(|(_, rest)| !rest.is_empty()).chain([(path, "")]);
-    splits.find(|(head, _)| !head.is_empty() && names(head, name)).map(|(_, rest)| rest)
-}
-
-/// Whether the start of a path names this attribute: in any case, or as their column is named.
-fn names(head: &str, name: &str) -> bool {
-    let is_punctuation = |byte: u8| byte.is_ascii() && !byte.is_ascii_alphanumeric();
-    // A dot in a path matches only a dot, or `address.street` would reach `address_street`.
-    let is_same = |(ours, theirs): (u8, u8)| {
-        ours.eq_ignore_ascii_case(&theirs)
-            || (ours != b'.' && is_punctuation(ours) && is_punctuation(theirs))
-    };
-    (head.len() == name.len() && head.bytes().zip(name.bytes()).all(is_same))
-        || (!head.is_ascii() && same_name(head, name))
-        || is_hashed_column_name(head, name)
-        || is_hashed_column_name(name, head)
 }

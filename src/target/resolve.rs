@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::filter::{Filter, Glob};
-use super::route::{Match, Route, Steps};
-use super::{Log, Privacy, Secret, SourceFacts, StoredTable, Target, definition, sources};
+use super::route::{Route, Steps};
+use super::{
+    Log, Privacy, Secret, SourceFacts, StoredTable, Target, before_alter, definition, sources,
+};
 use crate::change::{Routing, Step, same_name};
-use crate::config::{Definition, HistoryColumns, Mode, SchemaPolicy, TableName, TargetConfig};
+use crate::config::{
+    Alterations, Definition, Erasures, HistoryColumns, Mode, Naming, SchemaPolicy, TableName,
+    TargetConfig,
+};
 use crate::error::{Error, Result};
+use crate::schema::table::PREFIX;
 use crate::schema::{Column, ColumnMapping, Table, column_name};
 
 /// The only code that reads a [`TargetConfig`]'s rules.
@@ -26,6 +31,14 @@ pub fn resolve(
         && config.table.is_none()
         && own.is_some_and(|own| !sources::is_named_by_default(table, config, own));
     let config = if is_another_table { &TargetConfig::default() } else { config };
+    let followed = own.and_then(|own| before_alter::without_superseded_rules(config, own));
+    let followed = followed.filter(|_| !source.alters).inspect(|_| {
+        warnings.push(
+            "this config is from before the last `dynaberg alter`, so the table's own rules apply, its exclude and hash too"
+                .into(),
+        )
+    });
+    let config = followed.as_ref().unwrap_or(config);
     match stored.check_definition() {
         Err(lost) if config.states_rules => {
             warnings.push(format!("{lost}, so this config's rules take its place"))
@@ -34,9 +47,18 @@ pub fn resolve(
     }
     let logged = source.log.as_ref().and_then(|log| log.stored.definition.as_deref());
     let base = own.cloned().unwrap_or_else(|| first_rules(config, source, stored, logged));
+    let base = if source.alters { before_alter::without_private_paths(&base) } else { base };
     let history = history_columns(table, config, stored.columns.as_deref(), &base)?;
     let mut definition = definition::merge(config, &base, history, &mut warnings);
     config.check_mode(definition.mode)?;
+    keep_column_names(&mut definition, &base, stored)?;
+    if let Some((own, columns)) = own.zip(stored.columns.as_ref()) {
+        if !source.alters {
+            warnings.extend(before_alter::keep_columns(&mut definition, own, columns)?);
+            warnings.extend(before_alter::keep_sources(&mut definition, own, columns)?);
+        }
+        before_alter::note_change(&mut definition, own);
+    }
     let patterns = sources::settle(&mut definition, config, source, &mut warnings)?;
     if !definition.hash.is_empty() && definition.secret_fingerprint.is_none() {
         definition.secret_fingerprint = secret.map(Secret::fingerprint);
@@ -51,6 +73,14 @@ pub fn resolve(
     let changes = own.map(|own| definition::changes(own, &definition)).unwrap_or_default();
     let new_paths = own.map(|own| definition::new_private_paths(own, &definition));
     let hashes_more = new_paths.iter().flatten().any(|(setting, _)| *setting == "hash");
+
+    let of_log = logged.and_then(|logged| logged.erasures.as_ref());
+    for inherited in stored.earlier_erasures.iter().chain(of_log) {
+        definition.erasures = match &definition.erasures {
+            Some(own) if own != inherited => Erasures::with(Some(own), &inherited.groups),
+            _ => Some(inherited.clone()),
+        };
+    }
 
     // From here on, attributes are spelled as this source spells them.
     let respell = |name: &String| spelling_in(&source.names, name).unwrap_or(name).clone();
@@ -79,16 +109,18 @@ pub fn resolve(
     let existing = stored.columns.as_deref();
     let names = ColumnMapping::new(&spelled, existing.unwrap_or_default())?;
     warnings.extend(names.warnings());
+    warnings.extend(check_extracted(&names, &privacy)?);
     let unstored_time_column = source.time_column.clone().filter(|name| {
         // As a tracked column it would make every row a version. It is in the dates instead.
         let column = names.column_name(name);
         let is_key = key.iter().flatten().any(|key| names.column_name(key) == column);
-        definition.history.is_some() && names.tracking.includes(&column) && !is_key
+        definition.history.is_some() && names.versions.listed.includes(&column) && !is_key
     });
 
     let is_wanted = |name: &str| {
         (existing.is_none() || definition.schema == SchemaPolicy::Evolve)
             && !names.declared.contains_key(&names.column_name(name))
+            && !names.shared.contains_key(&names.column_name(name))
             && names.locate(name, existing.unwrap_or_default()).is_none()
     };
     let typed = source.types.clone().into_iter().filter(|(name, _)| {
@@ -98,6 +130,9 @@ pub fn resolve(
     });
     spelled.columns.extend(typed);
     let mut mapping = ColumnMapping::new(&spelled, existing.unwrap_or_default())?;
+    for (column, kind) in mapping.declared.iter_mut().chain(&mut mapping.shared) {
+        privacy.type_after_hashing(column, kind);
+    }
     let mut settled = source.columns.clone();
     if existing.is_none() && settled.is_empty() {
         settled = columns_of_log(source.log.as_ref(), &definition)?;
@@ -107,27 +142,24 @@ pub fn resolve(
         }
     }
     for column in settled.iter().filter(|column| !names.is_reserved(&column.name)) {
-        if !existing.unwrap_or_default().iter().any(|other| other.name == column.name) {
-            mapping.declared.entry(column.name.clone()).or_insert_with(|| column.kind.clone());
+        let is_new = !existing.unwrap_or_default().iter().any(|other| other.name == column.name);
+        let declared = mapping.declared.get(&column.name);
+        // A settled struct may have more fields than the declared or the stored one.
+        if (is_new || column.kind.is_nested()) && declared.is_none_or(|it| column.kind.covers(it)) {
+            mapping.declared.insert(column.name.clone(), column.kind.clone());
         }
     }
 
-    let log_steps = |logged| steps_for_log(&definition, &privacy, logged);
     let route = Route {
-        sources: patterns.iter().map(|pattern| Glob::new(pattern)).collect(),
-        filter: Filter::new(&definition.matches, |_| None),
-        log_filter: Filter::new(&definition.matches, |name| Some(names.column_name(name))),
-        hidden_match: definition
-            .matches
-            .keys()
-            .find(|it| privacy.concealment(it).is_some())
-            .cloned(),
         unstored_time_column,
         takes_only_its_log: source.takes_only_its_log,
         rebuilds: match &source.log {
-            Some(log) => Some((log.table.to_string(), log_steps(logged)?)),
+            Some(log) => {
+                Some((log.table.to_string(), Steps::for_log(&definition, &privacy, logged)?))
+            }
             None => None,
         },
+        ..Route::new(&definition, &patterns, &privacy, &names)
     };
     let routing = Routing {
         table: Some(table.to_string().into()),
@@ -148,8 +180,13 @@ pub fn resolve(
         changes,
         warnings,
     };
+    if !source.only_reads {
+        target.check_erasure_secret()?;
+    }
     let ours = stored.columns.clone().map(|columns| Table::recognize(table, columns));
-    if let Some(table) = ours.transpose()?.flatten().filter(|_| !source.only_reads) {
+    if let Some(table) =
+        ours.transpose()?.flatten().filter(|_| !source.only_reads && !source.alters)
+    {
         target.check_key_privacy(&table)?;
     }
     Ok(target)
@@ -162,8 +199,10 @@ fn first_rules(
     stored: &StoredTable,
     logged: Option<&Definition>,
 ) -> Definition {
-    match logged {
-        Some(logged) if !config.states_rules => logged.clone(),
+    match logged.or(source.mirror.as_deref()) {
+        Some(logged) if !config.states_rules => {
+            Definition { alterations: Alterations::default(), ..logged.clone() }
+        }
         // What the log holds hashed stays hashed, whatever the new table's other rules are.
         Some(logged) => Definition {
             hash: logged.hash.clone(),
@@ -180,6 +219,42 @@ fn first_rules(
             ..Definition::default()
         },
     }
+}
+
+/// A change of `names` applies to new attributes only.
+fn keep_column_names(new: &mut Definition, old: &Definition, stored: &StoredTable) -> Result<()> {
+    let Some(columns) = stored.columns.as_ref().filter(|_| new.names != old.names) else {
+        return Ok(());
+    };
+    if new.names == Naming::Lowercase {
+        return Err(Error::usage("its columns are named in snake_case, which cannot be undone")
+            .with_hint("remove names from the config, or write to a new table with --table"));
+    }
+    // The table's format records the tracked names, also those that have no column yet.
+    let tracked = old.track.iter().chain(&old.ignore).flatten().map(|it| column_name(it, &[]));
+    let columns = columns.iter().map(|it| it.name.clone()).filter(|it| !it.starts_with(PREFIX));
+    new.lowercase_columns = columns.chain(tracked).collect();
+    Ok(())
+}
+
+/// Hiding only the part would leave it readable in its attribute. Returns warnings.
+fn check_extracted(mapping: &ColumnMapping, privacy: &Privacy) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (part, attribute) in
+        mapping.derived.iter().filter_map(|it| Some((&it.name, it.cut_from()?)))
+    {
+        if privacy.concealment(attribute).is_some() {
+            warnings.push(format!(
+                "{attribute} is hashed or excluded, so extract finds no {part} in it"
+            ));
+        } else if privacy.concealment(part).is_some() {
+            return Err(Error::usage(format!(
+                "{part} is hashed or excluded, but extract takes it from {attribute}, which is not"
+            ))
+            .with_hint(format!("list {attribute} under hash too")));
+        }
+    }
+    Ok(warnings)
 }
 
 /// The name as the source spells it, if it has it: `Changed At` for `changed_at`.
@@ -218,43 +293,12 @@ fn columns_of_log(log: Option<&Log>, definition: &Definition) -> Result<Vec<Colu
     else {
         return Ok(Vec::new());
     };
-    let rules = |it: &Definition| (it.rename.clone(), it.exclude.clone(), it.hash.clone());
+    let rules = |it: &Definition| {
+        let Definition { rename, exclude, hash, names, lowercase_columns, nested, extract, .. } =
+            it.clone();
+        (rename, exclude, hash, names, lowercase_columns, nested, extract)
+    };
     let table = Table::recognize(table, columns.clone())?;
     let table = table.filter(|_| rules(logged) == rules(definition));
     Ok(table.iter().flat_map(Table::data_columns).cloned().collect())
-}
-
-/// Another table's log has been routed by that table's rules. Only those that differ apply again.
-fn steps_for_log(
-    own: &Definition,
-    privacy: &Privacy,
-    logged: Option<&Definition>,
-) -> Result<Steps> {
-    let Some(logged) = logged else {
-        return Ok(Steps::FOR_AN_UNKNOWN_LOG);
-    };
-    let concealed = Privacy::new(logged, None);
-    let is_hashed_here = |path: &&String| privacy.lists(path, true) || privacy.lists(path, false);
-    let unhashed = logged.hash.iter().find(|path| !is_hashed_here(path));
-    if let Some(path) = unhashed {
-        return Err(Error::usage(format!("the log holds {path} hashed, and this table does not"))
-            .with_hint("list it under hash, or rebuild into a new table with --table"));
-    }
-    if !logged.hash.is_empty() && own.secret_fingerprint != logged.secret_fingerprint {
-        return Err(Error::usage("the log was hashed with another secret than this table")
-            .with_hint("rebuild into a new table with --table, and with the log's secret"));
-    }
-    let matches = own.matches != logged.matches;
-    let hidden = own.matches.keys().find(|name| concealed.concealment(name).is_some());
-    if let Some(name) = hidden.filter(|_| matches) {
-        return Err(Error::usage(format!(
-            "match names {name}, which is hashed or excluded in the log"
-        ))
-        .with_hint("keep the match of the log's own table, or load this one from the source"));
-    }
-    Ok(Steps {
-        sources: own.sources != logged.sources,
-        matches: if matches { Match::Apply } else { Match::Skip },
-        dates: own.effective_time != logged.effective_time,
-    })
 }

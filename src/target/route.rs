@@ -6,10 +6,13 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::filter::{Filter, Glob};
-use super::{Routed, Target, Transform, transformed, unparsed};
+pub(super) use super::steps::Steps;
+use super::steps::{Match, hidden_attribute};
+use super::{Privacy, Routed, Target, Transform, transformed, unparsed};
 use crate::change::{Change, Entry, Op, Record, Rejected, Routing, Step};
-use crate::config::TableName;
+use crate::config::{Definition, TableName};
 use crate::error::{Error, Result};
+use crate::schema::ColumnMapping;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Input {
@@ -23,7 +26,7 @@ pub(super) struct Route {
     pub filter: Filter,
     /// A logged image that was filled from a stored row has its columns' names.
     pub log_filter: Filter,
-    /// An attribute that `match` names and that is concealed afterwards.
+    /// An attribute that `match` or an exception names, and that is concealed afterwards.
     pub hidden_match: Option<String>,
     pub unstored_time_column: Option<String>,
     pub takes_only_its_log: bool,
@@ -31,45 +34,49 @@ pub(super) struct Route {
     pub rebuilds: Option<(String, Steps)>,
 }
 
-/// What is still to be done to a record.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Steps {
-    pub sources: bool,
-    pub matches: Match,
-    /// Whether a change that `effective_time` has dated is dated again.
-    pub dates: bool,
+impl Route {
+    /// For records of the source tables that these patterns name, and for the table's own log.
+    pub fn new(
+        rules: &Definition,
+        sources: &[String],
+        privacy: &Privacy,
+        names: &ColumnMapping,
+    ) -> Self {
+        let selection = rules.selection();
+        Self {
+            sources: sources.iter().map(|pattern| Glob::new(pattern)).collect(),
+            filter: Filter::of(&selection, &|_| None),
+            log_filter: Filter::of(&selection, &|name| Some(names.column_name(name))),
+            hidden_match: hidden_attribute(&selection, privacy),
+            unstored_time_column: None,
+            takes_only_its_log: false,
+            rebuilds: None,
+        }
+    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Match {
-    Apply,
-    Skip,
-    /// The record is concealed already, so a hidden attribute cannot be matched.
-    UnlessHidden,
+pub struct Routes {
+    /// In the targets' order.
+    pub shares: Vec<Routed>,
+    /// The places of the source's records whose item matches none of the targets that read them.
+    pub matched_no_target: Vec<usize>,
+    /// How many others no target took: those of other source tables, and logged ones.
+    pub left_out: u64,
 }
 
-impl Steps {
-    const FOR_THE_SOURCE: Self = Self { sources: true, matches: Match::Apply, dates: true };
-    const FOR_ITS_OWN_LOG: Self = Self { sources: false, matches: Match::Skip, dates: false };
-    /// For a log whose table has no definition.
-    pub const FOR_AN_UNKNOWN_LOG: Self =
-        Self { sources: true, matches: Match::UnlessHidden, dates: false };
-}
-
-/// Each target's share of the entries, in the targets' order.
 pub fn route(
     targets: &[Arc<Target>],
     entries: Vec<Entry>,
     input: Input,
     transform: Option<&dyn Transform>,
-) -> Result<Vec<Routed>> {
+) -> Result<Routes> {
     let hides_anything = targets.iter().any(|target| !target.privacy.is_empty());
     let mut shares = targets.iter().map(Routed::new).collect_vec();
     if let [only] = &mut shares[..] {
         only.changes.reserve(entries.len());
     }
-    let mut takers = Vec::new();
-    for mut entry in entries {
+    let (mut takers, mut matched_no_target, mut left_out) = (Vec::new(), Vec::new(), 0);
+    for (place, mut entry) in entries.into_iter().enumerate() {
         if let Some(transform) = transform {
             entry = entry.and_then(|change| transformed(transform, change, hides_anything));
         } else if let Ok(change) = &entry
@@ -83,6 +90,7 @@ pub fn route(
         let mut change = match entry {
             Ok(change) => change,
             Err(rejected) => {
+                left_out += u64::from(!targets.iter().any(|it| it.reads(&rejected.record)));
                 unparsed::route(&rejected, targets, &mut shares)?;
                 continue;
             }
@@ -90,11 +98,24 @@ pub fn route(
         if hides_anything {
             change.record.json = Bytes::new();
         }
+        let mut is_set_aside = false;
         for (at, target) in targets.iter().enumerate() {
             match target.op_for(&change, input, targets.len() == 1)? {
                 Taken::As(op, steps) => takers.push((at, op, steps)),
                 Taken::Not => shares[at].unmatched += 1,
-                Taken::InDoubt(reason) => shares[at].rejected.push(Rejected::of(&change, reason)),
+                Taken::InDoubt(reason) => {
+                    is_set_aside = true;
+                    shares[at].reject(Rejected::of(&change, reason))?;
+                }
+            }
+        }
+        // An update that only removes its item from targets leaves it stored nowhere.
+        if !is_set_aside && takers.iter().all(|(_, op, _)| op.removes() && !change.op.removes()) {
+            let record = &change.record;
+            if record.routing.is_none() && targets.iter().any(|target| target.reads(record)) {
+                matched_no_target.push(place);
+            } else {
+                left_out += u64::from(takers.is_empty());
             }
         }
         let copies = std::iter::repeat_n(change, takers.len());
@@ -105,7 +126,7 @@ pub fn route(
             shares[at].add(change, op, steps)?;
         }
     }
-    Ok(shares)
+    Ok(Routes { shares, matched_no_target, left_out })
 }
 
 /// Records from a table's own folders are that table's, whichever table their lines name.
@@ -133,8 +154,8 @@ impl Target {
         input: Input,
         transform: Option<&dyn Transform>,
     ) -> Result<Routed> {
-        let mut shares = route(std::slice::from_ref(self), entries, input, transform)?;
-        Ok(shares.pop().unwrap_or_else(|| Routed::new(self)))
+        let mut routes = route(std::slice::from_ref(self), entries, input, transform)?;
+        Ok(routes.shares.pop().unwrap_or_else(|| Routed::new(self)))
     }
 
     /// Whether it takes records from where this one came.

@@ -9,9 +9,8 @@ use itertools::Itertools;
 
 use super::route::Steps;
 use super::{Target, unparsed};
-use crate::change::{Change, Op, Record, Rejected, Routing, Step, Time, Value};
+use crate::change::{Change, Op, Record, Rejected, Routing, Step, Time, attribute_time};
 use crate::error::{Error, Result};
-use crate::source::epoch_time;
 
 /// One target's share of a batch, with nothing private left in it.
 #[derive(Clone)]
@@ -20,14 +19,27 @@ pub struct Routed {
     pub changes: Vec<Change>,
     pub rejected: Vec<Rejected>,
     pub unmatched: u64,
+    /// Records that were dropped because they are from before their key's erasure.
+    pub erased: u64,
+    /// Those that [`Routed::concealed_for`] has dropped since, which `erased` does not count.
+    pub erased_in_flight: u64,
     /// The paths of `exclude` and `hash` that an item had. `None` before the first source image.
     pub private_paths_met: Option<BTreeSet<String>>,
 }
 
 impl Routed {
     pub fn new(target: &Arc<Target>) -> Self {
-        let (changes, rejected) = Default::default();
-        Self { target: target.clone(), changes, rejected, unmatched: 0, private_paths_met: None }
+        let (changes, rejected, private_paths_met) = Default::default();
+        let (target, unmatched, erased, erased_in_flight) = (target.clone(), 0, 0, 0);
+        Self { target, changes, rejected, unmatched, erased, erased_in_flight, private_paths_met }
+    }
+
+    pub(super) fn reject(&mut self, mut rejected: Rejected) -> Result<()> {
+        match self.target.admits_unparsed(&mut rejected.record)? {
+            true => self.rejected.push(rejected),
+            false => self.erased += 1,
+        }
+        Ok(())
     }
 
     pub(super) fn add(&mut self, mut change: Change, op: Op, steps: Steps) -> Result<()> {
@@ -40,6 +52,10 @@ impl Routed {
             // The image from outside this target is not ours to keep.
             *(if op.removes() { &mut change.new } else { &mut change.old }) = None;
             (change.op, change.record.json) = (op, Bytes::new());
+        }
+        if !target.admits(&mut change)? {
+            self.erased += 1;
+            return Ok(());
         }
         let date_attribute = target.definition.effective_time.as_ref();
         if let Some(position) = change.position.before_backdating()
@@ -68,26 +84,32 @@ impl Routed {
         Ok(())
     }
 
-    /// The share as `target` must store it, if the table's privacy has tightened since routing.
+    /// The share as `target` must store it, if the table's privacy has tightened or keys were
+    /// erased since routing.
     pub fn concealed_for(&self, target: &Arc<Target>) -> Result<Cow<'_, Self>> {
-        if self.target.privacy.has_rules_of(&target.privacy) {
+        if self.target.hides_the_same_as(target) {
             return Ok(Cow::Borrowed(self));
         }
         let mut share = Self { target: target.clone(), ..self.clone() };
-        for change in &mut share.changes {
-            change.record.json = Bytes::new();
-            target.conceal(change, &mut |_| {})?;
+        for change in std::mem::take(&mut share.changes) {
+            share.changes.extend(target.as_stored_now(change)?);
         }
-        for rejected in &mut share.rejected {
-            unparsed::conceal(&target.privacy, rejected);
-            let step = rejected.record.step();
-            rejected.record.routing = Some(target.routing_after(&rejected.record, step));
+        for rejected in std::mem::take(&mut share.rejected) {
+            share.rejected.extend(target.rejected_as_stored_now(rejected)?);
         }
+        let records = |it: &Self| (it.changes.len() + it.rejected.len()) as u64;
+        share.erased_in_flight += records(self) - records(&share);
         Ok(Cow::Owned(share))
     }
 }
 
 impl Target {
+    /// Whether both have the same `exclude`, `hash` and erasures.
+    pub fn hides_the_same_as(&self, other: &Self) -> bool {
+        self.privacy.has_rules_of(&other.privacy)
+            && self.definition.erasures == other.definition.erasures
+    }
+
     /// Takes out what is not stored, and marks the change as this target's.
     pub fn conceal(&self, change: &mut Change, on_match: &mut dyn FnMut(&str)) -> Result<()> {
         if let Some((image, name)) = change.new.as_mut().zip(self.unstored_time_column()) {
@@ -100,6 +122,25 @@ impl Target {
         column.zip(source).into_iter().for_each(|(name, it)| change.key.insert(name.into(), it));
         change.record.routing = Some(self.routing_after(&change.record, Step::Routed));
         Ok(())
+    }
+
+    /// What these rules leave of a change that earlier rules of this table have routed.
+    pub fn as_stored_now(&self, mut change: Change) -> Result<Option<Change>> {
+        change.record.json = Bytes::new();
+        let is_admitted = self.admits(&mut change)?;
+        self.conceal(&mut change, &mut |_| {})?;
+        Ok(is_admitted.then_some(change))
+    }
+
+    /// As [`Target::as_stored_now`], for what can be read of a record that is set aside.
+    pub fn rejected_as_stored_now(&self, mut rejected: Rejected) -> Result<Option<Rejected>> {
+        if !self.admits_unparsed(&mut rejected.record)? {
+            return Ok(None);
+        }
+        unparsed::conceal(&self.privacy, &mut rejected);
+        let step = rejected.record.step();
+        rejected.record.routing = Some(self.routing_after(&rejected.record, step));
+        Ok(Some(rejected))
     }
 
     pub(super) fn routing_after(&self, record: &Record, step: Step) -> Arc<Routing> {
@@ -136,13 +177,8 @@ impl Target {
 /// A removal has no date of its own: it takes effect when it happened, and not before the image it removes.
 fn effective_time(change: &Change, name: &str) -> Result<Time, String> {
     let image = change.new.as_ref().or(change.old.as_ref());
-    let time = match change.key.get_in_any_case(name).or_else(|| image?.get_in_any_case(name)) {
-        Some(Value::String(text)) => Time::parse(text),
-        Some(Value::Number(number)) if Time::packed_date_pattern(number.as_str()).is_none() => {
-            epoch_time(number.as_str())
-        }
-        _ => None,
-    };
+    let value = change.key.get_in_any_case(name).or_else(|| image?.get_in_any_case(name));
+    let time = value.and_then(attribute_time);
     if change.op.removes() {
         return Ok(change.position.time().max(time.unwrap_or(Time::MIN)));
     }

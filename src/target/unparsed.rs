@@ -7,9 +7,9 @@ use itertools::Itertools;
 use serde_json::value::RawValue;
 
 use super::{Concealment, Privacy, Routed, Target};
-use crate::change::{Item, Record, Rejected, Step, Text};
+use crate::change::{Item, Position, Record, Rejected, Step, Text, Time, epoch_time};
 use crate::error::Result;
-use crate::source::json::parse_item;
+use crate::source::json::{parse_item, scalar_text};
 
 type RawObject = BTreeMap<String, Box<RawValue>>;
 
@@ -17,10 +17,14 @@ type RawObject = BTreeMap<String, Box<RawValue>>;
 /// Where that is in doubt, it loses what any target hides.
 pub fn route(rejected: &Rejected, targets: &[Arc<Target>], shares: &mut [Routed]) -> Result<()> {
     let record = &rejected.record;
-    let (key, images) = readable_parts(record);
+    let (key, images, unreadable) = readable_parts(record);
     let verdicts = |target: &Target| {
         let images = images.iter().map(Some).pad_using(1, |_| None);
-        images.map(|image| target.route.filter.takes(&key, image) == Some(true)).collect_vec()
+        let filter = &target.route.filter;
+        let may_be_excepted = unreadable.iter().any(|name| filter.excepts_by(name));
+        images
+            .map(|image| !may_be_excepted && filter.takes(&key, image) == Some(true))
+            .collect_vec()
     };
     let is_claimed = record.routing.is_none()
         && targets.iter().any(|target| {
@@ -44,23 +48,91 @@ pub fn route(rejected: &Rejected, targets: &[Arc<Target>], shares: &mut [Routed]
             step = if record.routing.is_none() { Step::Matched } else { step };
         }
         rejected.record.routing = Some(target.routing_after(record, step));
-        share.rejected.push(rejected);
+        share.reject(rejected)?;
     }
     Ok(())
 }
 
-/// What can be read of the key and the images.
-fn readable_parts(record: &Record) -> (Item, Vec<Item>) {
-    let object = |json: &[u8]| serde_json::from_slice::<RawObject>(json).ok();
+fn object(json: &[u8]) -> Option<RawObject> {
+    serde_json::from_slice(json).ok()
+}
+
+/// The members beside the images.
+fn fields_of(record: &Record) -> RawObject {
     let outer = object(&record.json).unwrap_or_default();
-    let fields =
-        outer.get("dynamodb").and_then(|inner| object(inner.get().as_bytes())).unwrap_or(outer);
-    let part = |field: &str| {
-        let attributes = object(fields.get(field)?.get().as_bytes())?.into_iter();
-        Some(attributes.filter_map(|(name, json)| read_attribute(name, json)).flatten().collect())
+    outer.get("dynamodb").and_then(|inner| object(inner.get().as_bytes())).unwrap_or(outer)
+}
+
+pub fn readable_key(record: &Record) -> Item {
+    readable_parts(record).0
+}
+
+/// Attributes among which the key is, if any of it can be read. In text that is no JSON, they
+/// are the first values that stand as `"name":{"S":"value"`.
+pub fn likely_key(record: &Record) -> Item {
+    let (key, images, _) = readable_parts(record);
+    if !key.is_empty() || !images.is_empty() {
+        return images.into_iter().take(1).chain([key]).flatten().collect();
+    }
+    let quoted = between_quotes(record).into_iter().skip(1).step_by(2).collect_vec();
+    let scalars = quoted.array_windows().filter(|[_, tag, _]| ["S", "N", "B"].contains(&&**tag));
+    scalars.rev().map(|[name, _, value]| (name.as_str(), value.as_str().into())).collect()
+}
+
+/// The record's text, split at the quotes of JSON strings, and with their escapes decoded.
+pub fn between_quotes(record: &Record) -> Vec<String> {
+    let mut is_escaped = false;
+    let is_quote = |it: char| {
+        let is_quote = it == '"' && !is_escaped;
+        is_escaped = it == '\\' && !is_escaped;
+        is_quote
     };
-    let images = ["NewImage", "OldImage"].into_iter().filter_map(part).collect();
-    (part("Keys").unwrap_or_default(), images)
+    let decoded =
+        |part: &str| serde_json::from_str(&format!("\"{part}\"")).unwrap_or_else(|_| part.into());
+    String::from_utf8_lossy(&record.json).split(is_quote).map(decoded).collect()
+}
+
+pub fn time_written(record: &Record) -> Option<Time> {
+    let fields = fields_of(record);
+    let at = |path: &[&str]| {
+        let member = |json: &RawValue, name: &&str| object(json.get().as_bytes())?.remove(*name);
+        let first = fields.get(path[0])?.clone();
+        let json = path[1..].iter().try_fold(first, |json, name| member(&json, name))?;
+        scalar_text(json.get()).map(String::from)
+    };
+    let text = at(&["ApproximateCreationDateTime"])
+        .or_else(|| at(&["Metadata", "WriteTimestampMicros", "N"]));
+    (text.and_then(|text| epoch_time(&text).or_else(|| Time::parse(&text))))
+        .or_else(|| Position::time_written(&at(&["position"])?))
+}
+
+pub fn remove_old_image(record: &mut Record) {
+    let (mut outer, mut fields) = (object(&record.json).unwrap_or_default(), fields_of(record));
+    if fields.remove("OldImage").is_none() {
+        return;
+    }
+    match serde_json::value::to_raw_value(&fields) {
+        Ok(inner) if outer.contains_key("dynamodb") => drop(outer.insert("dynamodb".into(), inner)),
+        _ => outer = fields,
+    }
+    record.json = serde_json::to_vec(&outer).unwrap_or_default().into();
+}
+
+/// What can be read of the key and the images, and the attributes that cannot.
+fn readable_parts(record: &Record) -> (Item, Vec<Item>, Vec<String>) {
+    let (fields, mut unreadable) = (fields_of(record), Vec::new());
+    let mut part = |field: &str| {
+        let attributes = object(fields.get(field)?.get().as_bytes())?.into_iter();
+        let (read, failed): (Vec<Item>, Vec<_>) = attributes
+            .map(|(name, json)| read_attribute(name.clone(), json).ok_or(name))
+            .partition_result();
+        unreadable.extend(failed);
+        Some(read.into_iter().flatten().collect::<Item>())
+    };
+    let images = ["NewImage", "OldImage"].into_iter().filter_map(&mut part).collect();
+    let key = part("Keys").unwrap_or_default();
+    unreadable.retain(|name| key.get_in_any_case(name).is_none());
+    (key, images, unreadable)
 }
 
 fn read_attribute(name: String, json: Box<RawValue>) -> Option<Item> {

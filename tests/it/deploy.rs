@@ -298,7 +298,7 @@ mod stack {
     #[ignore = "needs the stack: run make test"]
     fn the_smoke_test_sends_athena_every_kind_of_statement_and_cleans_up() {
         let lake = Lake::new(Backend::Athena);
-        lake.run(&["smoke", "--database", &lake.id]).ok().says("All 11 checks passed");
+        lake.run(&["smoke", "--database", &lake.id]).ok().says("All 12 checks passed");
         let queries = lake.observed("queries");
         let sent = queries
             .as_array()

@@ -69,6 +69,38 @@ fn a_hidden_column_of_a_parquet_file_does_not_get_its_type() {
     assert_eq!(found["tables"][0]["columns"], json!({ "id": "bigint", "phone": "string" }));
 }
 
+#[test]
+fn a_target_without_sampled_items_needs_the_types_of_its_key() {
+    let lake = Lake::new(Backend::Local);
+    let event = lake.event(&[insert(1, json!({ "id": 1, "kind": "a" }))]);
+    let with = |rules: &str| {
+        let first = "key = ['id']\n[[target]]\ntable = '{db}.a'\nmatch = { kind = 'a' }";
+        lake.configure(&format!("{first}\n[[target]]\ntable = '{{db}}.b'\n{rules}"));
+        lake.run(&["init", &event, "--json"])
+    };
+    let tables = |rules| with(rules).ok().json()["tables"].as_array().unwrap().len();
+    with("match = { kind = 'b' }").exits(1).says("the sample holds no item");
+    assert_eq!(tables("match = { kind = 'b' }\ncolumns = { id = 'bigint' }"), 2);
+    assert_eq!(tables("catch_all = true"), 1);
+}
+
+#[test]
+fn the_config_of_an_existing_table_repeats_its_shared_rules() {
+    let lake = Lake::new(Backend::Local);
+    let event = lake.event(&[insert(1, json!({ "id": 1, "homeGround": "x" }))]);
+    lake.run(&["replay", &event]).ok();
+    let rules = lake.write("a.toml", "names = 'snake_case'\ncolumns = { fee = 'decimal(8,2)' }");
+    lake.run(&["replay", &event, "--config", &rules]).ok();
+    lake.run(&["init", &event]).ok();
+    let later = insert(2, json!({ "id": 2, "homeGround": "y", "awayFee": 1, "fee": 2 }));
+    assert_eq!(
+        lake.replay(&[later], &[]).ok().table()["columns_added"],
+        json!(["away_fee", "fee"])
+    );
+    let found = lake.run(&["init", &event, "--json"]).ok().table();
+    assert_eq!(found["columns"]["fee"], "decimal(8,2)");
+}
+
 mod stack {
     use super::*;
     use crate::support::stack::aws;

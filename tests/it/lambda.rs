@@ -139,6 +139,7 @@ fn metrics_count_each_record_once_and_logs_hold_no_values() {
             ("Removes", 1),
             ("Expiries", 1),
             ("Unmatched", 1),
+            ("MatchedNoTarget", 1),
             ("RescuedValues", 1),
             ("DroppedValues", 1),
             ("DeadLetters", 1),
@@ -167,6 +168,22 @@ fn metrics_count_each_record_once_and_logs_hold_no_values() {
                 .any(|line| line["Table"] == lake.table("t") && line["Inserts"] == 3)
         );
         assert!(!function.log().contains("private"), "{}", function.log());
+    }
+}
+
+#[test]
+fn an_item_of_no_target_counts_once_and_becomes_a_metric_only_when_there_is_one() {
+    for (monitoring, expected) in [("full", 1), ("lean", 0)] {
+        let lake = Lake::new(Backend::Local);
+        lake.configure("[[target]]\nmatch.kind = 'order'");
+        let mut function = Function::start(&lake, &[("MODE", "both"), ("MONITORING", monitoring)]);
+        function.deliver(&[insert(1, json!({ "id": 1, "kind": "order" }))]);
+        function.deliver(&[insert(2, json!({ "id": 2, "kind": "refund" }))]);
+        assert_eq!(lake.lines("id", &["--table", &lake.table("t_history")]), ["1"]);
+
+        let log = function.log();
+        assert_eq!(log.matches(r#""MatchedNoTarget":1"#).count(), 1, "{log}");
+        assert_eq!(log.matches(r#""Name":"MatchedNoTarget""#).count(), expected, "{log}");
     }
 }
 

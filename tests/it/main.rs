@@ -7,6 +7,7 @@
 mod support;
 
 mod adoption;
+mod alter;
 mod any_order;
 mod athena;
 mod change_logs;
@@ -14,7 +15,9 @@ mod change_table;
 mod compaction;
 mod definitions;
 mod deploy;
+mod discover;
 mod doc_links;
+mod erase;
 mod faults;
 mod foreign_files;
 mod generate;
@@ -31,6 +34,8 @@ mod private_values;
 mod recipes;
 mod redrive;
 mod released;
+mod relocate;
+mod rescued_status;
 mod rescued_values;
 mod reserved_names;
 mod schema;

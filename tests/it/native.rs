@@ -42,6 +42,24 @@ mod stack {
         )
     }
 
+    #[test]
+    #[ignore = "needs the stack: run make test"]
+    fn a_tag_keeps_an_erased_item_until_it_is_dropped_and_pyiceberg_reads_the_rest() {
+        let lake = Lake::new(Backend::Local);
+        lake.replay(&["AGONE", "kept"].map(|id| insert(1, json!({ "id": id }))), &[]).ok();
+        let manage = |call: &str| {
+            let table = "table = catalog.load_table(name)";
+            pyiceberg(&lake, &format!("{table}\ntable.manage_snapshots().{call}.commit()"))
+        };
+        manage("create_tag(table.current_snapshot().snapshot_id, 'audit')");
+        lake.run(&["erase", "AGONE", "--yes"]).exits(1).says("a tag or branch");
+        assert_eq!(pyiceberg_lines(&lake, "id", "true"), ["kept"]);
+        manage("remove_tag('audit')");
+        lake.run(&["erase", "AGONE", "--yes"]).ok();
+        crate::private_values::search::assert_not_stored(&lake, "AGONE");
+        assert_eq!(pyiceberg_lines(&lake, "id", "true"), ["kept"]);
+    }
+
     /// An empty catalog, as PyIceberg makes it.
     fn pyiceberg_warehouse() -> Lake {
         let lake = Lake::new(Backend::Local);

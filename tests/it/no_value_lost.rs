@@ -161,8 +161,10 @@ fn rebuilt(cell: &str, like: &Value) -> Value {
             .map(|(element, like)| rebuilt(&element, like))
             .collect(),
         _ => {
+            // A member that a struct has gained is in a field that is named like a column.
             let members = row(serde_json::from_str(cell).unwrap())
                 .into_iter()
+                .map(|(name, member)| (name.replace('_', " "), member))
                 .filter(|(name, member)| member != "NULL" || content.get(name).is_some());
             let mut members: Value = members
                 .map(|(name, member)| (name.clone(), rebuilt(&member, &content[name])))

@@ -72,7 +72,7 @@ order_id,customer_id,ordered_at
 
     const PEOPLE: &str = r#"
 {"id":{"N":"1"},"address":{"M":{"city":{"S":"Oslo"},"zip":{"N":"150"}}},"phones":{"L":[{"S":"555-0101"},{"S":"555-0102"}]},"tags":{"SS":["new","vip"]}}
-{"id":{"N":"2"},"address":{"M":{"city":{"S":"Lima"},"floor":{"N":"3"}}}}
+{"id":{"N":"2"},"address":{"M":{"city":{"S":"Lima"},"zip":{"S":"N1"},"floor":{"N":"3"}}}}
 "#;
 
     #[test]
@@ -94,8 +94,9 @@ order_id,customer_id,ordered_at
                 vec!["Lima|NULL", "Oslo|150"],
                 vec!["1|555-0101", "1|555-0102"],
                 vec!["1"],
-                vec!["NULL|NULL", "Oslo|555-0101"],
-                vec!["2|Lima"],
+                vec!["Lima|NULL", "Oslo|555-0101"],
+                vec!["2"],
+                vec!["Lima|N1"],
             ]
         );
     }

@@ -94,6 +94,18 @@ mod stack {
 
     #[test]
     #[ignore = "needs the stack: run make test"]
+    fn a_catch_all_without_items_does_not_restart_the_stream() {
+        let (lake, source) = lake_and_source();
+        lake.configure("[[target]]\ntable = '{db}.t'\nmatch.kind = 'order'\n[[target]]\ntable = '{db}.rest'\ncatch_all = true");
+        source.put(json!({ "id": 1, "kind": "order" }));
+        assert_eq!(records_read(catch_up(&lake, &[])), 1);
+        source.put(json!({ "id": 2, "kind": "refund" }));
+        assert_eq!(records_read(catch_up(&lake, &[])), 1);
+        assert_eq!(lake.lines("id", &["--table", &lake.table("rest")]), ["2"]);
+    }
+
+    #[test]
+    #[ignore = "needs the stack: run make test"]
     fn parents_are_read_before_their_children_and_every_type_arrives_whole() {
         let (lake, source) = lake_and_source();
         stack::control(

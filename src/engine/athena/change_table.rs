@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::Athena;
 use super::merge::removals;
 use super::sql::change_table::{Batches, LiveView, VIEW_MARKER};
-use super::sql::history;
+use super::sql::history::{self, BatchFacts};
 use super::sql::merge::Statement;
 use super::sql::mirror::{self, MergeFacts, Removals};
 use crate::catalog::glue;
@@ -15,6 +15,7 @@ use crate::config::TableName;
 use crate::engine::native::Unmerged;
 use crate::engine::{ChangeWrite, Engine, Write, Written};
 use crate::error::{Error, Result};
+use crate::schema::table::VALID_FROM;
 use crate::schema::{Table, arrow_schema};
 
 /// Keeps a MERGE within a function's time, however large the backlog is.
@@ -43,8 +44,9 @@ impl Athena {
     ) -> Result<Vec<String>> {
         Ok(match write {
             ChangeWrite::Merge => {
-                let statements =
-                    self.statements(table, 1..=i64::MAX, Time::MIN, Removals::KeysOnly);
+                let has_valid_from = table.column(VALID_FROM).is_some();
+                let facts = BatchFacts { earliest: Time::MIN, has_valid_from };
+                let statements = self.statements(table, 1..=i64::MAX, facts, Removals::KeysOnly);
                 statements.into_iter().map(|statement| statement.sql).collect()
             }
             ChangeWrite::RefreshView { delays_merges: true } => {
@@ -58,13 +60,17 @@ impl Athena {
         &self,
         table: &Table,
         numbers: std::ops::RangeInclusive<i64>,
-        earliest: Time,
+        facts: BatchFacts,
         removals: Removals,
     ) -> Vec<Statement> {
         let (batches, size) = (Batches { table, numbers }, self.sizes.of(&table.name));
         match &table.history {
-            Some(columns) => history::merge(table, columns, &batches, earliest).statements(table),
-            None => mirror::statements(table, &batches, MergeFacts { earliest, removals, size }),
+            Some(columns) => history::merge(table, columns, &batches, facts).statements(table),
+            None => mirror::statements(
+                table,
+                &batches,
+                MergeFacts { earliest: facts.earliest, removals, size },
+            ),
         }
     }
 
@@ -74,7 +80,8 @@ impl Athena {
         };
         let Unmerged { batches, earliest, .. } = &unmerged;
         let removals = removals(unmerged.removals, unmerged.removals_with_old_images);
-        let statements = self.statements(table, batches.clone(), *earliest, removals);
+        let facts = BatchFacts { earliest: *earliest, has_valid_from: unmerged.has_valid_from };
+        let statements = self.statements(table, batches.clone(), facts, removals);
         let mut merged = Written::default();
         self.own_writes.begin_merge(&table.name, *earliest);
         let mut written = match self.run_all(table, &statements, &mut merged).await? {

@@ -27,7 +27,7 @@ pub fn versions(
 ) -> Result<RecordBatch> {
     let sources = [reshaped(batch, &arrow_schema(&version_columns(table)))?];
     let (change, same_values) =
-        (versions::changes(batch)?, versions::tracked_values_equal(table, &sources)?);
+        (versions::changes(table, batch)?, versions::tracked_values_equal(table, &sources)?);
     let (mut derived, mut is_first) = (Vec::new(), Vec::new());
     for rows in split::key_ranges(table, batch)? {
         derived.extend(derive(&[], rows.map(change), &same_values));

@@ -5,6 +5,7 @@ use arrow_array::{Array, RecordBatch};
 use uuid::Uuid;
 
 use super::client::QueryOutcome;
+use super::sql::history::BatchFacts;
 use super::sql::merge::{Role, Statement, clauses_per_statement};
 use super::sql::mirror::{MergeFacts, Removals};
 use super::sql::stage::{ReadOnce, StagedBatch, StagingTable};
@@ -16,7 +17,7 @@ use crate::config::HistoryColumns;
 use crate::engine::Written;
 use crate::error::Result;
 use crate::schema::Table;
-use crate::schema::table::{HAS_OLD_IMAGE, POSITION, REMOVAL_CAUSE};
+use crate::schema::table::{HAS_OLD_IMAGE, POSITION, REMOVAL_CAUSE, VALID_FROM};
 
 const FALLBACK_NOTE: &str =
     "The next MERGE runs only if this one writes no row, as with a late change.";
@@ -25,6 +26,15 @@ const FALLBACK_NOTE: &str =
 fn earliest(batch: &RecordBatch) -> Time {
     let positions = batch.column_by_name(POSITION).and_then(|it| it.as_string_opt::<i32>());
     positions.and_then(|it| Position::time_of(it.iter().flatten().min()?)).unwrap_or(Time::MIN)
+}
+
+/// How many values the batch has in this column.
+fn count(batch: &RecordBatch, name: &str) -> u64 {
+    batch.column_by_name(name).map_or(0, |it| it.len() - it.null_count()) as u64
+}
+
+fn history_facts(batch: &RecordBatch) -> BatchFacts {
+    BatchFacts { earliest: earliest(batch), has_valid_from: count(batch, VALID_FROM) > 0 }
 }
 
 pub(super) fn removals(all: u64, with_old_images: u64) -> Removals {
@@ -54,11 +64,9 @@ fn replace_images(table: &Table, batch: &RecordBatch, staged: &StagedBatch) -> V
 
 impl Athena {
     fn facts(&self, table: &Table, batch: &RecordBatch) -> MergeFacts {
-        let count =
-            |name| batch.column_by_name(name).map_or(0, |it| it.len() - it.null_count()) as u64;
         MergeFacts {
             earliest: earliest(batch),
-            removals: removals(count(REMOVAL_CAUSE), count(HAS_OLD_IMAGE)),
+            removals: removals(count(batch, REMOVAL_CAUSE), count(batch, HAS_OLD_IMAGE)),
             size: self.sizes.of(&table.name),
         }
     }
@@ -75,15 +83,15 @@ impl Athena {
             ))
             .collect());
         };
-        let (mut script, earliest) = (Vec::new(), earliest(batch));
+        let (mut script, facts) = (Vec::new(), history_facts(batch));
         if supports_in_order_merge(table) {
             let rows = in_order::versions(table, history_columns, batch)?.num_rows();
             let versions = unstaged(StagingTable::for_versions(&self.warehouse, table), rows);
-            let short = texts(sql::in_order::merge(table, history_columns, &versions, earliest));
+            let short = texts(sql::in_order::merge(table, history_columns, &versions, facts));
             script.extend(short.map(|sql| format!("{sql}\n/* {FALLBACK_NOTE} */")));
         }
         script.extend(texts(
-            history::merge(table, history_columns, &changes, earliest).statements(table),
+            history::merge(table, history_columns, &changes, facts).statements(table),
         ));
         Ok(script)
     }
@@ -141,15 +149,14 @@ impl Athena {
         part: &RecordBatch,
         written: &mut Written,
     ) -> Result<QueryOutcome<()>> {
-        let earliest = earliest(part);
+        let facts = history_facts(part);
         if supports_in_order_merge(table)
             && self.in_order_backoff.should_try_in_order_merge(&table.name)
         {
             let versions = in_order::versions(table, history_columns, part)?;
             let stage = StagingTable::for_versions(&self.warehouse, table);
-            let plan = |staged: &StagedBatch| {
-                sql::in_order::merge(table, history_columns, staged, earliest)
-            };
+            let plan =
+                |staged: &StagedBatch| sql::in_order::merge(table, history_columns, staged, facts);
             let rows_before = written.rows;
             let outcome = self.stage_and_run(table, stage, &versions, plan, written).await?;
             if outcome.is_err() || written.rows > rows_before {
@@ -159,7 +166,7 @@ impl Athena {
         }
         let stage = StagingTable::for_changes(&self.warehouse, table);
         let plan = |staged: &StagedBatch| {
-            history::merge(table, history_columns, staged, earliest).statements(table)
+            history::merge(table, history_columns, staged, facts).statements(table)
         };
         self.stage_and_run(table, stage, part, plan, written).await
     }

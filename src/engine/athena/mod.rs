@@ -1,5 +1,6 @@
 //! The engine that stages each batch as Parquet on S3 and applies it with one MERGE in Athena.
 
+mod alter;
 mod change_table;
 mod client;
 mod failure;
@@ -34,10 +35,10 @@ use super::native::Native;
 use super::{Compaction, Engine, Inspect, Inspection, Rows, Selection, SweepScope, Write, Written};
 use crate::catalog::glue;
 use crate::config::{Location, Mode, Settings, TableName, Warehouse};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::change_table::is_change_table;
 use crate::schema::table::Format;
-use crate::schema::{Column, Table};
+use crate::schema::{Column, NewField, Table, arrow_schema};
 use crate::store::Store;
 
 pub struct Athena {
@@ -125,6 +126,35 @@ impl Athena {
         result
     }
 
+    async fn add_fields(
+        &self,
+        name: &TableName,
+        added: &[NewField],
+        write: Write<'_>,
+    ) -> Result<Written> {
+        let result = self.run(write).await;
+        if result.is_err() {
+            let mut columns = self.load(name).await?.unwrap_or_default();
+            if let Some(field) = added.iter().find(|field| !field.add_to(&mut columns)) {
+                return Err(Error::conflict(format!(
+                    "another writer changed the struct of {field}"
+                )));
+            }
+        }
+        result
+    }
+
+    /// A statement names the table's columns and their fields, and so fails if they have changed.
+    async fn conflict_if_changed(&self, table: &Table, result: Result<Written>) -> Result<Written> {
+        if result.as_ref().is_err_and(|error| error.kind() != ErrorKind::Conflict)
+            && let Ok(Some(columns)) = self.load(&table.name).await
+            && arrow_schema(&columns) != arrow_schema(&table.columns)
+        {
+            return Err(Error::conflict("another writer changed its columns"));
+        }
+        result
+    }
+
     /// A change table is maintained as it is written: in this process, which costs no query.
     async fn is_change_table(&self, name: &TableName) -> Result<bool> {
         Ok(name.table().ends_with("_changes")
@@ -170,14 +200,24 @@ impl Engine for Athena {
 
     async fn write(&self, write: Write<'_>) -> Result<Written> {
         match write {
-            Write::Merge { table, batch } => self.merge(table, batch, BatchKind::Changes).await,
-            Write::ReplaceImages { table, batch } => {
-                self.merge(table, batch, BatchKind::Images).await
+            Write::Merge { table, batch } => {
+                let merged = self.merge(table, batch, BatchKind::Changes).await;
+                self.conflict_if_changed(table, merged).await
             }
+            Write::ReplaceImages { table, batch } => {
+                let merged = self.merge(table, batch, BatchKind::Images).await;
+                self.conflict_if_changed(table, merged).await
+            }
+            Write::AddFields { name, fields } => self.add_fields(name, fields, write).await,
             Write::Create { name, .. } => self.create(name, write).await,
+            // Athena is not known to take a comment in ADD COLUMNS, and a column must not lack its own.
+            Write::AddColumns { columns, .. } if columns.iter().any(|it| it.comment.is_some()) => {
+                self.native.write(write).await
+            }
             Write::AddColumns { name, columns } => self.add_columns(name, columns, write).await,
             Write::MergeCopy { copy, check, comparison } => {
-                self.merge_copy(copy, check, comparison).await
+                let merged = self.merge_copy(copy, check, comparison).await;
+                self.conflict_if_changed(&copy.table, merged).await
             }
             Write::Sweep { table, scope: SweepScope::OwnWrites, .. } => {
                 self.sweep_own_writes(table, write).await
@@ -192,8 +232,14 @@ impl Engine for Athena {
             | Write::AdoptVersions { .. }
             | Write::Sweep { .. }
             | Write::Compact { how: Compaction::Optimize, .. } => self.run(write).await,
-            Write::Changes { table, write } => self.write_changes(table, write).await,
-            Write::Compact { .. } => self.native.write(write).await,
+            Write::Changes { table, write } => {
+                let written = self.write_changes(table, write).await;
+                self.conflict_if_changed(table, written).await
+            }
+            Write::Compact { .. } | Write::Erase { .. } | Write::Purge { .. } => {
+                self.native.write(write).await
+            }
+            Write::Alter { companions, table } => self.alter(companions, table).await,
             Write::Vacuum { name, .. } if self.is_change_table(name).await? => {
                 self.native.write(write).await
             }
@@ -214,7 +260,11 @@ impl Engine for Athena {
             Write::Create { name, columns, partition_by } => {
                 vec![ddl::create(name, columns, partition_by, &self.warehouse.table(name))]
             }
+            Write::AddColumns { columns, .. } if columns.iter().any(|it| it.comment.is_some()) => {
+                self.native.explain(write)?
+            }
             Write::AddColumns { name, columns } => vec![ddl::add_columns(name, columns)],
+            Write::AddFields { name, fields } => vec![ddl::add_fields(name, fields)],
             Write::Comment { name, column, .. } => vec![ddl::comment(name, column)],
             Write::AdoptVersions { table } => {
                 table.history.iter().map(|history| adopt::versions(table, history)).collect()
@@ -232,7 +282,13 @@ impl Engine for Athena {
             }
             Write::Changes { table, write } => self.explain_changes(table, write)?,
             Write::Compact { name, how: Compaction::Optimize } => vec![ddl::optimize(name)],
-            Write::Compact { .. } => self.native.explain(write)?,
+            Write::Compact { .. } | Write::Erase { .. } | Write::Purge { .. } => {
+                self.native.explain(write)?
+            }
+            Write::Alter { table, .. } => sql::alter::copy_rows(table, None)
+                .into_iter()
+                .chain(self.native.explain(write)?)
+                .collect(),
             Write::Vacuum { name, retention } => {
                 vec![ddl::set_retention(name, retention), ddl::vacuum(name)]
             }
@@ -249,7 +305,9 @@ impl Engine for Athena {
 
     async fn inspect(&self, what: Inspect<'_>) -> Result<Inspection> {
         let (files, rows) = match what {
-            Inspect::Batches(_) => return self.native.inspect(what).await,
+            Inspect::Batches(_) | Inspect::Past(_) | Inspect::Erased { .. } => {
+                return self.native.inspect(what).await;
+            }
             Inspect::Files(name) | Inspect::Maintenance(name)
                 if self.is_change_table(name).await? =>
             {

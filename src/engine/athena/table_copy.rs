@@ -160,7 +160,8 @@ pub(super) fn merge_statements(
         let changes =
             Differences { source: &source, fingerprint: &check.fingerprint, removes_duplicates };
         if let Some(history_columns) = &table.history {
-            let merge = history::merge(table, history_columns, &changes, earliest);
+            let facts = history::BatchFacts { earliest, has_valid_from: copy.valid_from.is_some() };
+            let merge = history::merge(table, history_columns, &changes, facts);
             statements.extend(merge.statements(table));
             continue;
         }

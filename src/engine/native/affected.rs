@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
+use arrow_array::{BooleanArray, RecordBatch, StringArray};
+use arrow_select::nullif::nullif;
 use itertools::Itertools;
 
 use super::bounds::TextRange;
@@ -14,9 +15,9 @@ use super::edit::is_all_closed;
 use super::keys::Keys;
 use super::manifests::ManifestEntry;
 use super::view::{KeyMatches, RowAddress, SnapshotView};
-use crate::engine::rows::text_column;
+use crate::engine::rows::{replaced, text_column, texts};
 use crate::error::Result;
-use crate::schema::table::{END, START};
+use crate::schema::table::{END, POSITION, START, VALID_FROM};
 
 /// A stored version that a batch could alter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +61,24 @@ pub async fn find(
     let latest_start = latest_start(hits(&open).chain(hits(&closed)), changes, positions);
     let wider = view.find_within(keys, &end, &limits(latest_start), is_closed).await?;
     Ok(choose(hits(&open).chain(hits(&wider)), changes, positions))
+}
+
+/// The batch, without the `valid_from` of a key that has a row which ended before its first change.
+/// [`find`] leaves such rows out, so that change would pass for the key's first.
+pub async fn with_checked_valid_from(
+    view: &SnapshotView,
+    keys: &Keys,
+    batch: &RecordBatch,
+) -> Result<RecordBatch> {
+    let valid_from = batch.column_by_name(VALID_FROM);
+    let Some(valid_from) = valid_from.filter(|values| values.null_count() < values.len()) else {
+        return Ok(batch.clone());
+    };
+    let (positions, mut has_older) = (texts(batch, POSITION)?, vec![false; batch.num_rows()]);
+    for (key, end, _) in hits(&view.find(keys, &text_column(END), |_| true).await?) {
+        has_older[key as usize] |= end.is_some_and(|end| end < positions.value(key as usize));
+    }
+    replaced(batch, [(VALID_FROM, nullif(valid_from, &BooleanArray::from(has_older))?)])
 }
 
 fn hits(found: &[KeyMatches]) -> impl Iterator<Item = Hit<'_>> {

@@ -25,8 +25,8 @@ use crate::engine::{
 use crate::error::{Error, Result};
 use crate::retry::retry;
 use crate::schema::change_table::{self, BATCH, CHANGED_AT, LOADED_AT};
-use crate::schema::table::{HAS_OLD_IMAGE, POSITION, REMOVAL_CAUSE};
-use crate::schema::{Table, arrow_schema};
+use crate::schema::table::{HAS_OLD_IMAGE, POSITION, REMOVAL_CAUSE, VALID_FROM, revision};
+use crate::schema::{NewField, Table, arrow_schema};
 
 /// The property that holds the [`BatchProgress`], and that marks a change table as ours.
 const PROGRESS: &str = "dynaberg.batches";
@@ -43,6 +43,7 @@ pub struct Unmerged {
     pub earliest: Time,
     pub removals: u64,
     pub removals_with_old_images: u64,
+    pub has_valid_from: bool,
     later_since: Time,
 }
 
@@ -135,10 +136,10 @@ impl Native {
         .await
     }
 
-    /// Creates the change table, or adds the columns that it lacks.
+    /// Creates the change table, or adds the columns and struct fields that it lacks.
     async fn with_columns_of(&self, table: &Table) -> Result<(LoadedTable, BatchProgress)> {
         let (name, wanted) = (table.name.changes(), change_table::columns(table));
-        for _ in 0..3 {
+        for _ in 0..4 {
             let Some((changes, progress)) = self.change_table(&table.name).await? else {
                 // A day's files are compacted only with each other, so that they expire together.
                 let by_day =
@@ -147,11 +148,21 @@ impl Native {
                     .await?;
                 continue;
             };
-            let (columns, mut missing) = (changes.columns()?, Vec::new());
+            let (columns, mut missing, mut fields) = (changes.columns()?, Vec::new(), Vec::new());
+            if revision(&columns).map(|it| it.1) > revision(&wanted).map(|it| it.1) {
+                return Err(Error::conflict(format!(
+                    "{name} was altered or erased from after its table was loaded"
+                ))
+                .with_hint("if `dynaberg alter` or `dynaberg erase` was stopped, run it again"));
+            }
             for column in &wanted {
                 match columns.iter().find(|it| it.name == column.name) {
                     None => missing.push(column.clone()),
-                    Some(found) if found.kind == column.kind => {}
+                    // Another writer may have added a field since `table` was loaded.
+                    Some(found) if found.kind.covers(&column.kind) => {}
+                    Some(found) if column.kind.covers(&found.kind) => {
+                        fields.extend(NewField::between(found, &column.kind));
+                    }
                     Some(found) => {
                         let (kind, found, column) = (&column.kind, &found.kind, &column.name);
                         return Err(Error::usage(format!("column {column} is {kind}, and in {name} it is {found}"))
@@ -159,10 +170,11 @@ impl Native {
                     }
                 }
             }
-            if missing.is_empty() {
-                return Ok((changes, progress));
+            match (&missing[..], &fields[..]) {
+                ([], []) => return Ok((changes, progress)),
+                ([], _) => define::add_fields(&changes, &fields).await?,
+                _ => define::add_columns(&changes, &missing).await?,
             }
-            define::add_columns(&changes, &missing).await?;
         }
         Err(Error::conflict(format!("the columns of {name} keep changing")))
     }
@@ -209,6 +221,8 @@ impl Native {
             earliest: files.iter().map(|it| earliest(it)).min().flatten().unwrap_or(Time::MIN),
             removals: files.iter().map(|it| count(it, REMOVAL_CAUSE).unwrap_or(1)).sum(),
             removals_with_old_images: files.iter().filter_map(|it| count(it, HAS_OLD_IMAGE)).sum(),
+            has_valid_from: table.column(VALID_FROM).is_some()
+                && files.iter().any(|it| count(it, VALID_FROM) != Some(0)),
             later_since: progress.unmerged_since.filter(|_| leaves_some).unwrap_or(now),
             leaves_some,
             batches,

@@ -24,7 +24,7 @@ use super::small_files::Candidate;
 use super::table::{LoadedTable, MetadataFile};
 use super::view::SnapshotView;
 use super::writer::ORIGIN;
-use super::{Native, deletes, vacuum};
+use super::{Native, deletes, purge, vacuum};
 use crate::catalog::current::{self, Current};
 use crate::catalog::uri::{file_name, location};
 use crate::config::TableName;
@@ -239,6 +239,10 @@ impl Rewrite {
     /// That also makes this do nothing if it has been committed already. Returns how many of its
     /// files it added.
     async fn commit_onto(&self, table: &LoadedTable) -> Result<usize> {
+        // A purge deletes the files that no snapshot has, and so perhaps these.
+        if purge::count(table) != purge::count(&self.base.table) {
+            return Ok(0);
+        }
         let view = SnapshotView::open(table, None).await?;
         let mut edit = Edit::new(&view, Purpose::Compaction)?;
         let places: HashMap<_, _> = view.data.iter().map(|entry| entry.uri()).zip(0..).collect();

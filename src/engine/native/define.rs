@@ -16,7 +16,7 @@ use crate::catalog::{EntryUpdate, fields};
 use crate::config::{Partition, TableName};
 use crate::engine::check_comment;
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::Column;
+use crate::schema::{Column, NewField};
 
 /// Every commit rewrites the list of earlier metadata files, and vacuum keeps those that it names.
 const METADATA_FILES_KEPT: &str = "10";
@@ -70,6 +70,16 @@ pub async fn add_columns(table: &LoadedTable, columns: &[Column]) -> Result<()> 
     }
     let added = fields::from_columns(columns, table.metadata().last_column_id());
     set_fields(table, table.fields().iter().cloned().chain(added).collect()).await
+}
+
+pub async fn add_fields(table: &LoadedTable, added: &[NewField]) -> Result<()> {
+    let (mut all, mut last_id) = (table.fields().to_vec(), table.metadata().last_column_id());
+    for field in added {
+        all = fields::with_field(&all, &field.parent, field, &mut last_id).ok_or_else(|| {
+            Error::conflict(format!("{}: another writer changed the struct of {field}", table.name))
+        })?;
+    }
+    set_fields(table, all).await
 }
 
 pub async fn comment(

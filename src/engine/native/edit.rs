@@ -124,6 +124,11 @@ impl Edit {
         self.file_changes.properties.insert(name, value);
     }
 
+    /// For an edit that a purge follows.
+    pub fn keep_snapshots(&mut self) {
+        self.file_changes.earlier = snapshot::EarlierSnapshots::Kept;
+    }
+
     /// Which of a file's live rows this edit has not deleted.
     fn surviving(&self, file: usize, alive: &BooleanBuffer) -> BooleanBuffer {
         let mut surviving = BooleanBufferBuilder::new(alive.len());

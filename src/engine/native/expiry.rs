@@ -22,6 +22,8 @@ pub struct Expiry {
     schemas: Vec<i32>,
     /// Kept snapshots that are no longer ancestors of the current one. See [`Expiry::detach`].
     detached: Vec<i64>,
+    /// Whether the lists of earlier metadata files and of statistics files are emptied too.
+    forgets_files: bool,
 }
 
 /// In the summary of a detached snapshot.
@@ -83,6 +85,14 @@ impl Expiry {
         Self::keeping(table, 1, within(&dated(table), retention, Time::now()))
     }
 
+    /// For a commit that adds a snapshot, and keeps no other but those of tags and branches.
+    pub fn of_everything(table: &LoadedTable) -> Self {
+        let all = table.metadata().snapshots().map(|snapshot| snapshot.snapshot_id());
+        let tagged = &table.metadata_file.referenced_snapshots;
+        let snapshots = all.filter(|id| !tagged.contains(id)).collect();
+        Self { snapshots, forgets_files: true, ..Self::default() }
+    }
+
     fn keeping(table: &LoadedTable, newest: usize, others: &[Dated]) -> Self {
         let metadata = table.metadata();
         let newest =
@@ -104,7 +114,7 @@ impl Expiry {
             schemas: (schemas.sorted().rev().skip(1))
                 .filter(|id| *id != metadata.current_schema_id() && !in_use.contains(id))
                 .collect(),
-            detached: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -119,7 +129,7 @@ impl Expiry {
         metadata: TableMetadata,
         log: &mut [SnapshotLog],
     ) -> serde_json::Result<TableMetadata> {
-        if self.detached.is_empty() {
+        if self.detached.is_empty() && !self.forgets_files {
             return Ok(metadata);
         }
         // The `iceberg` crate's builder refuses to add a snapshot that is older than the last.
@@ -137,6 +147,11 @@ impl Expiry {
             log.iter_mut().filter(|it| it.snapshot_id == old).for_each(|it| it.snapshot_id = new);
         }
         document["snapshot-log"] = serde_json::to_value(log)?;
+        if self.forgets_files {
+            for list in ["metadata-log", "statistics", "partition-statistics"] {
+                document[list] = serde_json::json!([]);
+            }
+        }
         serde_json::from_value(document)
     }
 

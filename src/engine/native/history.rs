@@ -68,6 +68,7 @@ async fn merge(
     let starts = keys.sorted.iter().map(|row| *row as usize).sorted().chain([batch.num_rows()]);
     let changes = starts.tuple_windows().map(|(start, end)| start..end).collect_vec();
     let versions = affected::find(&view, &keys, &changes, texts(batch, POSITION)?).await?;
+    let batch = &affected::with_checked_valid_from(&view, &keys, batch).await?;
     let (whole, projection) = (Part { changes, versions }, Projection::new(stored, &table.columns));
 
     // Stored rows that are about as large as the changes cost no more than the batch itself.
@@ -152,12 +153,12 @@ impl Derivation {
         }
         let mut before = Vec::with_capacity(stored_keys.len());
         for (source, rows) in sources.iter().enumerate().skip(1) {
-            before.extend(versions::read(source, rows)?);
+            before.extend(versions::read(&self.table, source, rows)?);
         }
         let by_key = (0..stored_keys.len()).sorted_unstable_by_key(|at| (stored_keys[*at], *at));
         let mut by_key = by_key.peekable();
         let same_values = versions::tracked_values_equal(&self.table, &sources)?;
-        let change = versions::changes(batch)?;
+        let change = versions::changes(&self.table, batch)?;
 
         let (mut replaced, mut closed, mut open, mut count) = (vec![], vec![], vec![], 0);
         let (mut ids, mut old, mut is_kept) = (Vec::new(), Vec::<Version<'_>>::new(), Vec::new());
@@ -197,6 +198,6 @@ impl Derivation {
 
 /// A version's position determines its image, so the images are not compared.
 fn is_unchanged(old: &Version<'_>, new: &Version<'_>) -> bool {
-    (old.position, old.end, old.closed_by, old.opens, &old.repeats)
-        == (new.position, new.end, new.closed_by, new.opens, &new.repeats)
+    (old.position, old.end, old.closed_by, old.opens, &old.repeats, old.origin)
+        == (new.position, new.end, new.closed_by, new.opens, &new.repeats, new.origin)
 }

@@ -2,6 +2,8 @@
 
 mod adopt;
 mod affected;
+mod alter;
+mod alter_copy;
 mod bounds;
 mod cache;
 mod change_table;
@@ -13,6 +15,7 @@ mod data_files;
 mod define;
 mod deletes;
 mod edit;
+mod erase;
 mod expiry;
 mod fetch;
 mod files;
@@ -24,8 +27,10 @@ mod mirror;
 mod partitions;
 mod parts;
 mod prune;
+mod purge;
 mod read;
 mod reader;
+pub mod relocate;
 mod sizes;
 mod small_files;
 mod snapshot;
@@ -106,6 +111,7 @@ impl Native {
         let mut written = Written::default();
         match write {
             Write::AddColumns { columns, .. } => define::add_columns(stored, columns).await?,
+            Write::AddFields { fields, .. } => define::add_fields(stored, fields).await?,
             Write::Comment { column, replaces, .. } => {
                 define::comment(stored, column, replaces).await?
             }
@@ -129,7 +135,10 @@ impl Native {
                 written.rows = self.sweep(stored, table, forget_before).await?
             }
             Write::Vacuum { retention, .. } => self.vacuum(stored, retention).await?,
+            Write::Erase { keys, .. } => written = erase::erase(stored, keys).await?,
             Write::Create { .. }
+            | Write::Alter { .. }
+            | Write::Purge { .. }
             | Write::Drop { .. }
             | Write::MergeCopy { .. }
             | Write::Changes { .. }
@@ -173,6 +182,7 @@ impl Engine for Native {
         // These take their locks only while they commit.
         match write {
             Write::Changes { table, write } => return self.write_changes(table, write).await,
+            Write::Alter { companions, table } => return self.alter(companions, table, None).await,
             Write::Compact { how, .. } => return self.compact(name, how).await,
             _ => {}
         }
@@ -181,6 +191,7 @@ impl Engine for Native {
             Write::Create { columns, partition_by, .. } => {
                 self.create(name, columns, partition_by, []).await?
             }
+            Write::Purge { .. } => return self.purge(name).await,
             Write::Drop { .. } => self.drop_table(name).await?,
             Write::MergeCopy { .. } => return Err(needs_athena()),
             _ => {
@@ -208,6 +219,14 @@ impl Engine for Native {
             }
             Write::AddColumns { columns, .. } => {
                 format!("add to {name} the columns ({})", listed(columns))
+            }
+            Write::AddFields { fields, .. } => {
+                let fields = fields.iter().map(|field| format!("{field} {}", field.kind));
+                format!("add to {name} the fields ({})", fields.format(", "))
+            }
+            Write::Alter { table, .. } => {
+                let rows = if table.rewrite.is_some() { " and its converted rows" } else { "" };
+                format!("commit the new definition of {name} with its columns{rows}")
             }
             Write::Comment { column, .. } => {
                 format!("set the comment of {name}'s column {}", column.name)
@@ -246,6 +265,10 @@ impl Engine for Native {
                 let secs = retention.as_secs();
                 format!("expire {name}'s snapshots and files older than {secs} seconds")
             }
+            Write::Erase { .. } => format!("rewrite the files of {name} that hold an erased key"),
+            Write::Purge { .. } => {
+                format!("expire all earlier snapshots of {name}, and their files")
+            }
             Write::Drop { .. } => format!("drop {name} and its files"),
             Write::MergeCopy { .. } => return Err(needs_athena()),
         };
@@ -282,8 +305,17 @@ impl Engine for Native {
                 found.retention = retention::stored(stored.metadata().properties()).max();
                 return Ok(found);
             }
+            if let Inspect::Erased { keys, in_all_files, .. } = what {
+                let traces = erase::traces(&stored, keys, in_all_files).await?;
+                return Ok(Inspection { traces, ..found });
+            }
+            if let Inspect::Past(_) = what {
+                return Ok(Inspection { past: purge::past(&stored), ..found });
+            }
             if let Inspect::FilesAndRows(_) = what {
                 found = read::count_rows(&stored).await?;
+                found.files_with_rescued_values =
+                    alter::size_of_files_with_rescued_values(&stored).await?;
             }
             Ok(Inspection { files: read::count_files(&stored).await?, ..found })
         };

@@ -19,11 +19,11 @@ use super::sort::{Batches, Sorter};
 use super::table::LoadedTable;
 use super::view::{RowAddress, SnapshotView};
 use crate::change::{Position, Time};
-use crate::engine::rows::{flags, limited, numbers, text_column, texts};
+use crate::engine::rows::{flags, limited, numbers, text_column, texts, times};
 use crate::engine::{FileCounts, Inspection, Rows, Selection, SnapshotInfo, Versions};
 use crate::error::Result;
 use crate::schema::change_table::BATCH;
-use crate::schema::table::{DELETED, END, POSITION, RESCUED, START};
+use crate::schema::table::{DELETED, END, POSITION, RESCUED, START, VALID_FROM};
 use crate::schema::{Column, ColumnType, Table};
 use crate::store::run_blocking;
 
@@ -66,6 +66,9 @@ pub async fn read(stored: &LoadedTable, table: &Table, selection: Selection) -> 
     if versions != Versions::All {
         include(text_column(START));
         include(text_column(END));
+    }
+    if let Versions::AsOf(_) = versions {
+        include(Column::new(VALID_FROM, ColumnType::Timestamp));
     }
     if rescued_only {
         include(text_column(RESCUED));
@@ -133,11 +136,14 @@ fn filter_versions(versions: Versions, rows: RecordBatch) -> Result<RecordBatch>
         Versions::All => return Ok(rows),
         Versions::Current => texts(&rows, END)?.iter().map(|end| end.is_none()).collect(),
         Versions::AsOf(time) => {
-            let time = time.to_string();
-            let is_past = |position: &str| position.get(..Time::WIDTH) <= Some(time.as_str());
-            let spans = texts(&rows, START)?.iter().zip(texts(&rows, END)?);
-            spans
-                .map(|(start, end)| start.is_some_and(is_past) && !end.is_some_and(is_past))
+            let text = time.to_string();
+            let is_past = |position: &str| position.get(..Time::WIDTH) <= Some(text.as_str());
+            let covers = |(start, valid_from, end): (Option<&str>, Option<i64>, Option<&str>)| {
+                (start.is_some_and(is_past) || valid_from.is_some_and(|it| it <= time.micros()))
+                    && !end.is_some_and(is_past)
+            };
+            itertools::izip!(texts(&rows, START)?, times(&rows, VALID_FROM)?, texts(&rows, END)?)
+                .map(covers)
                 .collect()
         }
     };

@@ -33,6 +33,18 @@ pub struct FileChanges {
     pub removed: HashSet<String>,
     /// Properties of the table that are set in the same commit.
     pub properties: HashMap<String, String>,
+    pub earlier: EarlierSnapshots,
+}
+
+/// What becomes of the snapshots before a new one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum EarlierSnapshots {
+    #[default]
+    Thinned,
+    /// For a commit before a purge, which finds another engine's old files by their snapshots.
+    Kept,
+    /// The new snapshot has no parent, and its manifests do not mention removed files.
+    Forgotten,
 }
 
 struct SnapshotWriter<'a> {
@@ -60,7 +72,8 @@ pub async fn prepare(
     });
     let list = snapshot_writer.manifests(added.collect()).await?;
 
-    let (scratch, parent) = (FileIO::new_with_memory(), metadata.current_snapshot_id());
+    let scratch = FileIO::new_with_memory();
+    let parent = metadata.current_snapshot_id().filter(|_| !snapshot_writer.forgets());
     let output = scratch.new_output(SCRATCH)?.writer().await?;
     let mut writer = ManifestListWriter::v2(output, id, parent, sequence);
     writer.add_manifests(list.iter().cloned())?;
@@ -69,9 +82,12 @@ pub async fn prepare(
     snapshot_writer.commit.add(uri.clone(), scratch.new_input(SCRATCH)?.read().await?).await?;
     manifests::cache_list(&table.files, &uri, list);
 
-    // The athena engine's tables are compacted here too, and they keep every snapshot until VACUUM.
-    let expiry =
-        if operation == Operation::Replace { Expiry::default() } else { Expiry::thinning(table) };
+    let expiry = match file_changes.earlier {
+        EarlierSnapshots::Forgotten => Expiry::of_everything(table),
+        // The athena engine's tables are compacted here too, and they keep every snapshot until VACUUM.
+        EarlierSnapshots::Thinned if operation != Operation::Replace => Expiry::thinning(table),
+        EarlierSnapshots::Thinned | EarlierSnapshots::Kept => Expiry::default(),
+    };
     let snapshot = Snapshot::builder()
         .with_snapshot_id(id)
         .with_parent_snapshot_id(parent)
@@ -98,6 +114,10 @@ impl SnapshotWriter<'_> {
         self.file_changes.removed.contains(entry.uri())
     }
 
+    fn forgets(&self) -> bool {
+        self.file_changes.earlier == EarlierSnapshots::Forgotten
+    }
+
     /// Carries over the manifests that lose no file, unless there are too many small ones.
     async fn manifests(&mut self, added: Vec<Arc<ManifestEntry>>) -> Result<Vec<ManifestFile>> {
         let old = || self.view.manifests.iter().filter(|(_, entries)| !entries.is_empty());
@@ -108,8 +128,10 @@ impl SnapshotWriter<'_> {
         for (manifest, entries) in old() {
             let kind = kind(&entries[0]);
             let is_one_too_many = is_small(entries) && small[&kind] >= MAX_SMALL_MANIFESTS;
-            if is_one_too_many || entries.iter().any(|entry| self.removes(entry)) {
-                rewritten.entry(kind).or_default().extend(entries.iter().cloned());
+            let shows_past = self.forgets() && manifest.deleted_files_count != Some(0);
+            if is_one_too_many || shows_past || entries.iter().any(|entry| self.removes(entry)) {
+                let listed = entries.iter().filter(|it| !(self.forgets() && self.removes(it)));
+                rewritten.entry(kind).or_default().extend(listed.cloned());
             } else {
                 list.push(manifest.clone());
             }

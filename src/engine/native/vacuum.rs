@@ -19,18 +19,18 @@ use crate::error::{Error, Result};
 use crate::store::{Object, local};
 
 /// How long a file may wait for its commit. Athena ends a statement after four hours at most.
-const LONGEST_WRITE: Duration = Duration::from_secs(24 * 60 * 60);
+pub const LONGEST_WRITE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The files in a table's folder.
-struct Folder {
-    objects: Vec<Object>,
-    marker: String,
+pub struct Folder {
+    pub objects: Vec<Object>,
+    pub marker: String,
     /// Another table has files here too, as happens when a table is renamed and its name is reused.
     is_shared: bool,
 }
 
 impl Folder {
-    async fn list(table: &LoadedTable) -> Result<Self> {
+    pub async fn list(table: &LoadedTable) -> Result<Self> {
         let root = location(table.metadata().location())?;
         let (data, metadata, store) =
             (root.join("data"), root.join("metadata"), &table.files.store);
@@ -52,7 +52,7 @@ impl Folder {
         table.files.store.delete(&unwanted).await
     }
 
-    fn could_be_ours(&self, name: &str) -> bool {
+    pub fn could_be_ours(&self, name: &str) -> bool {
         !self.is_shared || name.contains(&self.marker)
     }
 }
@@ -60,7 +60,15 @@ impl Folder {
 /// The names of the files that these snapshots need. Names are compared instead of URIs, because
 /// they are unique and writers spell one folder in several ways.
 async fn needed_by(table: &LoadedTable, snapshots: Vec<&SnapshotRef>) -> Result<HashSet<String>> {
-    let name = |uri: &str| file_name(uri).to_owned();
+    files_of(table, snapshots, |uri| file_name(uri).to_owned()).await
+}
+
+/// What `name` makes of the URI of each file that these snapshots need.
+pub async fn files_of(
+    table: &LoadedTable,
+    snapshots: Vec<&SnapshotRef>,
+    name: fn(&str) -> String,
+) -> Result<HashSet<String>> {
     let lists =
         run_concurrently(snapshots.iter().map(|it| manifests::list(&table.files, it)).collect())
             .await?;
@@ -77,27 +85,36 @@ async fn needed_by(table: &LoadedTable, snapshots: Vec<&SnapshotRef>) -> Result<
     Ok(names)
 }
 
-pub async fn needed(table: &LoadedTable) -> Result<HashSet<String>> {
+/// The URIs of the table's metadata files and statistics files.
+pub fn files_beside_snapshots(table: &LoadedTable) -> impl Iterator<Item = &String> {
     let metadata = table.metadata();
-    let mut names = needed_by(table, metadata.snapshots().collect()).await?;
-    let others = std::iter::once(&table.entry.metadata_uri)
+    std::iter::once(&table.entry.metadata_uri)
         .chain(metadata.metadata_log().iter().map(|entry| &entry.metadata_file))
         .chain(metadata.statistics_iter().map(|file| &file.statistics_path))
-        .chain(metadata.partition_statistics_iter().map(|file| &file.statistics_path));
-    names.extend(others.map(|uri| file_name(uri).to_owned()));
+        .chain(metadata.partition_statistics_iter().map(|file| &file.statistics_path))
+}
+
+pub async fn needed(table: &LoadedTable) -> Result<HashSet<String>> {
+    let mut names = needed_by(table, table.metadata().snapshots().collect()).await?;
+    names.extend(files_beside_snapshots(table).map(|uri| file_name(uri).to_owned()));
     Ok(names)
+}
+
+pub fn require_own_files(table: &LoadedTable) -> Result<()> {
+    table.require_writable()?;
+    if table.property("gc.enabled") == Some(false) {
+        return Err(Error::usage(format!(
+            "{} has gc.enabled=false, so its files may be shared",
+            table.name
+        ))
+        .with_hint("set gc.enabled=true if no other table uses them"));
+    }
+    Ok(())
 }
 
 impl Native {
     pub(super) async fn vacuum(&self, first: &LoadedTable, retention: Duration) -> Result<()> {
-        first.require_writable()?;
-        if first.property("gc.enabled") == Some(false) {
-            return Err(Error::usage(format!(
-                "{} has gc.enabled=false, so its files may be shared",
-                first.name
-            ))
-            .with_hint("set gc.enabled=true if no other table uses them"));
-        }
+        require_own_files(first)?;
         // The folder is listed before the table is loaded again, so no file committed later is in
         // the list.
         let folder = Folder::list(first).await?;

@@ -16,6 +16,8 @@ const ENTERS: &str = "this partial update may make a row match this target, whic
 
 pub struct Filler {
     pub target: Arc<Target>,
+    /// The columns that decide whether a row belongs.
+    matched: Vec<String>,
 }
 
 /// A key's past, with an image that hides what the target hides, kept up as the batch goes on.
@@ -49,7 +51,7 @@ impl Filler {
                 Err(Error::usage(format!("{setting} does not work with --partial"))
                     .with_hint("remove the setting"))
             }
-            None => Ok(Self { target }),
+            None => Ok(Self { matched: rules.selection().attributes(), target }),
         }
     }
 
@@ -59,7 +61,7 @@ impl Filler {
         let is_key = move |name: &str| {
             key.iter().any(|key| same_name(key, name) || *key == mapping.column_name(name))
         };
-        self.target.definition().matches.keys().filter(move |name| !is_key(name))
+        self.matched.iter().filter(move |name| !is_key(name))
     }
 
     /// Whether an update can bring a row into this target.
@@ -114,7 +116,7 @@ impl Filler {
     /// A stored row has its columns' names, and this target's settings name attributes.
     fn respelled(&self, image: Item, owner: &Self) -> Item {
         let (rules, mapping) = (self.target.definition(), owner.target.mapping());
-        let names = rules.matches.keys().chain(rules.rename.keys());
+        let names = self.matched.iter().chain(rules.rename.keys());
         let spellings = names.map(|name| (mapping.column_name(name), name.as_str())).collect_vec();
         if spellings.is_empty() {
             return image;

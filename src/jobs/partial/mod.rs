@@ -30,6 +30,7 @@ struct Run<'a> {
     /// Both in the order of the targets.
     fillers: Vec<Filler>,
     warnings: Vec<Warnings>,
+    matched_no_target: u64,
 }
 
 /// As `replay::apply_all`, for the entries of a partial `Log`.
@@ -40,13 +41,16 @@ pub async fn replay(
     progress: &Progress,
 ) -> (Report, Result<()>) {
     let warnings = sink.writers().iter().map(|_| Warnings::default()).collect();
-    let mut run = Run { context, sink, fillers: Vec::new(), warnings };
+    let mut run = Run { context, sink, fillers: Vec::new(), warnings, matched_no_target: 0 };
     let applied = run.apply_all(Batches::new(entries, context.settings.batch_size)).await;
     let finished = run.sink.finish(SweepScope::AllRows).await;
     for (writer, warnings) in run.sink.writers().iter().zip(&run.warnings) {
         warnings.warn(writer, progress);
     }
-    (run.sink.report(), applied.and(finished))
+    (
+        Report { matched_no_target: run.matched_no_target, ..run.sink.report() },
+        applied.and(finished),
+    )
 }
 
 impl Run<'_> {
@@ -101,7 +105,12 @@ impl Run<'_> {
         for (writer, filler) in self.sink.writers().iter().zip(&self.fillers) {
             let firsts: Vec<_> =
                 histories.iter().map(|history| filler.concealed(history[0].1)).try_collect()?;
-            let pasts = past::read(self.context, writer, &firsts.iter().collect_vec()).await?;
+            let mut pasts = past::read(self.context, writer, &firsts.iter().collect_vec()).await?;
+            for (past, first) in pasts.iter_mut().zip(&firsts) {
+                if filler.target.erases_at(first, past.last.as_deref().unwrap_or_default())? {
+                    past.image = None;
+                }
+            }
             known.push(pasts.into_iter().map(|past| filler.known(past)).try_collect()?);
         }
 
@@ -111,8 +120,15 @@ impl Run<'_> {
             .sorted_by_key(|at| !self.fillers[*at].matches_on_values())
             .collect_vec();
         for (key, history) in histories.iter().enumerate() {
-            for ((_, change), &at) in history.iter().cartesian_product(&borrowers_first) {
+            let mut is_matched = vec![false; history.len()];
+            let changes = history.iter().enumerate();
+            for ((nth, (_, change)), &at) in changes.cartesian_product(&borrowers_first) {
                 let filler = &self.fillers[at];
+                // Before it is remembered, since later changes are filled from it.
+                if filler.target.erases(change)? {
+                    shares[at].erased += 1;
+                    continue;
+                }
                 let borrow = || {
                     self.fillers
                         .iter()
@@ -122,6 +138,13 @@ impl Run<'_> {
                 let outcome = filler
                     .fill(change, &known[at][key], borrow)
                     .map_err(|error| error.at(filler.target.table()))?;
+                is_matched[nth] |= match &outcome {
+                    Filled::Unmatched => false,
+                    Filled::Whole { change: whole, .. } => {
+                        whole.op.removes() == change.op.removes()
+                    }
+                    Filled::Unfillable { .. } | Filled::Past => true,
+                };
                 match outcome {
                     Filled::Whole { change, is_mismatch } => {
                         if is_mismatch {
@@ -131,7 +154,11 @@ impl Run<'_> {
                                 .get_or_insert_with(|| change.record.clone());
                         }
                         filler.remember(&change, &mut known[at][key]);
-                        shares[at].changes.push(change);
+                        let change = match filler.target.has_erasures() {
+                            true => filler.target.as_stored_now(change)?,
+                            false => Some(change),
+                        };
+                        shares[at].changes.extend(change);
                     }
                     Filled::Unfillable { change, reason } => {
                         shares[at].rejected.push(Rejected::of(&change, reason.to_owned()))
@@ -140,6 +167,7 @@ impl Run<'_> {
                     Filled::Past => self.warnings[at].skipped += 1,
                 }
             }
+            self.matched_no_target += is_matched.iter().filter(|it| !**it).count() as u64;
         }
         Ok(shares)
     }

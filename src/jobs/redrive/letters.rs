@@ -96,6 +96,7 @@ impl Folder<'_> {
                 let rejected = Rejected::of(&change, "it no longer matches the target".into());
                 routed = target.route(vec![Err(rejected)], Input::Changes, None)?;
             }
+            share.erased += routed.erased;
             share.changes.extend(routed.changes);
             share.rejected.extend(routed.rejected);
         }

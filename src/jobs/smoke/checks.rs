@@ -23,7 +23,7 @@ mode = "scd2"
 partition_by = ["active_indicator"]
 [[target]]
 mode = "scd2"
-columns = { tags = "array<string>", home = "struct<city:string,from:date>" }
+columns = { tags = "array<string>", home = "struct<city:string,from:date>", rooms = "array<struct<beds:int>>" }
 [[target]]
 mode = "upsert"
 columns = { seen = "timestamp" }
@@ -62,6 +62,7 @@ impl ScratchTables {
             // No other table has this definition, so it can be deleted afterwards.
             let config = TargetConfig {
                 states_rules: true,
+                mode: config.modes.and_then(crate::config::Modes::single),
                 sources: vec![name.to_string()],
                 ..config.clone()
             };
@@ -212,6 +213,23 @@ impl ScratchTables {
         ];
         let columns = "id tags home active_indicator";
         self.expect_rows(&self.nested, columns, Selection::default(), &versions).await
+    }
+
+    /// `order` is a reserved word, which needs backticks inside a dotted name.
+    pub async fn new_fields(&self) -> Result<()> {
+        let known =
+            r#""home":{"M":{"city":{"S":"Oslo"}}},"rooms":{"L":[{"M":{"beds":{"N":"2"}}}]}"#;
+        let more = r#""home":{"M":{"order":{"S":"1"}}},"rooms":{"L":[{"M":{"view":{"S":"sea"}}}]}"#;
+        apply(&self.nested, &[(40, 3, Some(known))]).await?;
+        apply(&self.nested, &[(50, 3, Some(known)), (50, 4, Some(more))]).await?;
+        let rows =
+            self.rows(&self.nested, "id home rooms _cdc_rescued", Selection::default()).await?;
+        let wanted = [
+            r#"3|{"city":"Oslo","from":null,"order":null}|[{"beds":2,"view":null}]|null"#,
+            r#"4|{"city":null,"from":null,"order":"1"}|[{"beds":null,"view":"sea"}]|null"#,
+        ];
+        let added = rows.iter().map(String::as_str).filter(|row| row.starts_with(['3', '4']));
+        expect("the rows", added.collect_vec(), wanted.into())
     }
 
     /// The view must keep microseconds, both of a stored row and of a change.

@@ -17,6 +17,7 @@ const INSPECT: &str = "read the table's status, and an earlier snapshot";
 const CREATE_HISTORY: &str = "create a partitioned history, and merge into it out of order";
 const READ_HISTORY: &str = "read the history at a time and by key";
 const NESTED_VALUES: &str = "merge an array and a struct into a history";
+const NEW_FIELDS: &str = "add fields to a struct and to a list of structs";
 const CHANGE_TABLE: &str = "append to a change table, read the live view, and merge";
 const MAINTAIN: &str = "OPTIMIZE and VACUUM, keeping rows and comments";
 const DROP: &str = "drop the scratch tables";
@@ -55,6 +56,7 @@ impl<'a> Smoke<'a> {
         self.run(CREATE_HISTORY, None, ScratchTables::history).await;
         self.run(READ_HISTORY, Some(CREATE_HISTORY), ScratchTables::read_history).await;
         self.run(NESTED_VALUES, None, ScratchTables::nested_values).await;
+        self.run(NEW_FIELDS, None, ScratchTables::new_fields).await;
         self.run(CHANGE_TABLE, None, ScratchTables::change_table).await;
         self.run(MAINTAIN, Some(CREATE_MIRROR), ScratchTables::maintain).await;
     }

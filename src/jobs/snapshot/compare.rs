@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::schema::table::RESCUED;
 use crate::schema::{self, Projected, Table};
 use crate::sink::TableReport;
-use crate::target::Input;
+use crate::target::{Input, Routed, Routes, route};
 
 pub struct Comparison<'a> {
     job: TableJob<'a>,
@@ -70,13 +70,17 @@ impl<'a> Comparison<'a> {
     }
 
     /// This target's share of the items, with their keys and without what is private.
-    pub fn route(&mut self, mut entries: Vec<Entry>) -> Result<Vec<Change>> {
+    /// Also returns the places of the items that do not match.
+    pub fn route(&mut self, mut entries: Vec<Entry>) -> Result<(Vec<Change>, Vec<usize>)> {
         let keys = self.keys.as_mut().map_err(|error| error.clone())?;
         keys.fill(&mut entries);
         for change in entries.iter_mut().flatten() {
             change.record.source_table.clone_from(&self.job.source_table);
         }
-        let routed = self.job.target.route(entries, Input::Items, None)?;
+        let target = &self.job.target;
+        let Routes { mut shares, matched_no_target, .. } =
+            route(std::slice::from_ref(target), entries, Input::Items, None)?;
+        let routed = shares.pop().unwrap_or_else(|| Routed::new(target));
         if let Some(rejected) = routed.rejected.first() {
             return Err(Error::input(&rejected.reason)
                 .at(&rejected.record)
@@ -84,7 +88,7 @@ impl<'a> Comparison<'a> {
         }
         routed.changes.iter().try_for_each(|change| keys.check(change))?;
         self.job.writer.note_share(&routed);
-        Ok(routed.changes)
+        Ok((routed.changes, matched_no_target))
     }
 
     /// For a copy that has these columns and no rows.
@@ -93,7 +97,8 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn has_met_items(&self) -> bool {
-        self.outcome.items > 0 || self.job.writer.report().unmatched > 0
+        let report = self.job.writer.report();
+        self.outcome.items + report.unmatched + report.erased > 0
     }
 
     /// Gives the planned table the columns that these items need.
@@ -136,6 +141,14 @@ impl<'a> Comparison<'a> {
             let date = change.position.is_backdated().then(|| change.position.time());
             let judgement = self.scan.index.judge(keys[row], cells.sum(row), date);
             let judgement = judgement.ok_or_else(|| repeated(change))?;
+            // The row of an erased key's new life is verified, but not overwritten.
+            if self.job.stamp.may_be_old()
+                && !(self.job.request.verifies && judgement.current.is_some())
+                && self.job.target.erased_before(&change.key, &change.record)?.is_some()
+            {
+                self.outcome.undated_erased += 1;
+                continue;
+            }
             *self.outcome.tally.of(judgement.verdict) += 1;
             if let Some(differences) = self.differences.as_mut().filter(|_| judgement.is_written) {
                 differences.push(change)?;
@@ -169,6 +182,7 @@ impl<'a> Comparison<'a> {
         self.in_use.extend(compared.into_iter().filter(has_values));
         self.outcome.report.rescued.add(&projected.rescued);
         self.outcome.report.dropped.add(&projected.dropped);
+        self.outcome.report.rounded.add(&projected.rounded);
         self.outcome.items += changes.len() as u64;
         self.job.show("comparing the copy", self.outcome.items);
         Ok(())
@@ -179,9 +193,11 @@ impl<'a> Comparison<'a> {
         let Self {
             job, mut scan, planned, mut listing, mut differences, in_use, mut outcome, ..
         } = self;
-        let TableReport { mode, unmatched, warnings, .. } = job.outcome(planned.as_ref()).report;
+        let TableReport { mode, unmatched, erased, warnings, .. } =
+            job.outcome(planned.as_ref()).report;
+        let erased = erased + outcome.undated_erased;
         let warnings = outcome.report.warnings.drain(..).chain(warnings).unique().collect();
-        outcome.report = TableReport { mode, unmatched, warnings, ..outcome.report };
+        outcome.report = TableReport { mode, unmatched, erased, warnings, ..outcome.report };
         let key = planned.as_ref().map(|table| table.format.key.as_slice()).unwrap_or_default();
         let attributes = key.iter().map(|column| job.target.attribute_of(column)).collect_vec();
         let mut missing = Vec::new();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::change::Value;
 use crate::error::{Error, Result};
-use crate::schema::{comparable_rows, value_at};
+use crate::schema::{comparable_rows, members_at, value_at};
 
 /// 96 bits: among a billion keys, two meet in fewer than one run in 10^11.
 pub type KeyHash = [u32; 3];
@@ -52,7 +52,7 @@ impl Hasher {
             let hash = |row| match &flat {
                 _ if values.is_null(row) => 0,
                 Some(rows) => state.hash_one((salt, rows.row(row).data())),
-                None => state.hash_one((salt, value_at(values, row))),
+                None => state.hash_one((salt, members_at(values, row))),
             };
             Ok((0..values.len()).map(hash).collect())
         };

@@ -6,15 +6,16 @@ use itertools::Itertools;
 use super::digest::key_at;
 use super::table_job::TableJob;
 use super::{Listing, TableOutcome};
+use crate::change::Time;
 use crate::change::verdict::Verdict;
-use crate::config::{HistoryColumns, OnDelete, SchemaPolicy, TableName};
+use crate::config::{BackfillFrom, HistoryColumns, OnDelete, SchemaPolicy, TableName};
 use crate::engine::athena::Athena;
 use crate::engine::table_copy::{CopyCheck, CopyComparison, TableCopy};
 use crate::engine::{SweepScope, Write};
 use crate::error::{Error, Result};
 use crate::schema::Column;
 use crate::schema::table::{Format, PREFIX};
-use crate::target::Concealment;
+use crate::target::{Concealment, Target};
 
 const AS_FILES: &str = "UNLOAD the table to Parquet, and give those files as the copy";
 
@@ -137,6 +138,7 @@ async fn describe(
     });
     job.target = job.writer.load().await?.target;
     check_settings(job, &taken)?;
+    check_erasures(job, &job.target)?;
     if job.target.key().is_none() && !is_ours {
         return Err(super::no_key(job.name()));
     }
@@ -184,6 +186,7 @@ async fn describe(
         has_tombstones: job.has_tombstones(&table).await?,
         position: job.position.clone(),
         clearing: job.clearing_position(),
+        valid_from: mapping.backfill_from.as_ref().map(|_| Time::MIN),
         removal: job.removal().and_then(|op| mapping.removal(op)).unwrap_or(OnDelete::Ignore),
         source_columns,
         table,
@@ -195,11 +198,19 @@ async fn describe(
 fn check_settings(job: &TableJob<'_>, columns: &[Column]) -> Result<()> {
     let (rules, privacy) = (job.target.definition(), job.target.privacy());
     let has = |wanted| columns.iter().any(|it| privacy.concealment(&it.name) == Some(wanted));
+    let is_dated_by_attribute = matches!(rules.backfill_from, Some(BackfillFrom::Attribute(_)));
     let refused = [
         // The secret would stand in the query's text, and so in Athena's history.
         ("hash", has(Concealment::Hashed)),
         ("hash or exclude with a nested path", has(Concealment::Nested)),
         ("effective_time", rules.effective_time.is_some()),
+        ("backfill_from with an attribute", is_dated_by_attribute && !job.request.verifies),
+        ("extract", !rules.extract.is_empty()),
+        (
+            "a path in columns, rename, track or ignore",
+            columns.iter().any(|it| job.target.mapping().reads_inside(&it.name)),
+        ),
+        ("round", !rules.round.is_empty()),
         ("source_column", rules.source_column.is_some()),
         ("a transform", job.context.transform.is_some()),
         ("changes", rules.keeps_changes() && !job.request.verifies),
@@ -209,6 +220,19 @@ fn check_settings(job: &TableJob<'_>, columns: &[Column]) -> Result<()> {
         .into_iter()
         .find(|(_, is_set)| *is_set)
         .map_or(Ok(()), |(setting, _)| Err(not_in_sql(setting)))
+}
+
+/// Only digests of the erased keys are known, and a statement must not hold their secret.
+fn check_erasures(job: &TableJob<'_>, target: &Target) -> Result<()> {
+    let newest = target.definition().erasures.as_ref().and_then(|it| it.newest());
+    match newest.filter(|newest| job.stamp.may_be_old() || job.stamp.time < *newest) {
+        None => Ok(()),
+        Some(time) => Err(Error::usage(format!(
+            "it may be from before {time} UTC, when keys were erased from {}, and Athena cannot leave them out",
+            job.name()
+        ))
+        .with_hint(format!("give a later copy's time with --at, or {AS_FILES}"))),
+    }
 }
 
 fn not_in_sql(what: &str) -> Error {
@@ -247,6 +271,7 @@ impl Comparison<'_> {
         let merge = async |comparison: &CopyComparison| {
             let attempt = || async {
                 let copy = &prepare().await?;
+                check_erasures(job, &job.writer.load().await?.target)?;
                 job.writer.place_rescued(&copy.table, job.target.mapping(), None).await?;
                 job.writer.write_rows(Write::MergeCopy { copy, check: checked, comparison }).await
             };

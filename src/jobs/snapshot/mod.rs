@@ -25,7 +25,7 @@ use crate::change::{Entry, Position, Time, Value};
 use crate::config::TableName;
 use crate::error::{Error, Result};
 use crate::sink::batches::Batches;
-use crate::sink::{Context, TableReport};
+use crate::sink::{Context, TableReport, Writer};
 use crate::source::Progress;
 use crate::source::copy::{self, CopyOptions, FullCopy, Source};
 use crate::target::{SourceFacts, transformed};
@@ -82,6 +82,19 @@ impl Stamp {
         let known = request.at.or(own).or(request.verifies.then_some(Time::MAX));
         Self { time: known.unwrap_or(run), run, is_assumed: known.is_none() }
     }
+
+    /// Whether the copy may be from before any erasure, whatever its `time`.
+    fn may_be_old(self) -> bool {
+        self.is_assumed || self.time == Time::MAX
+    }
+}
+
+/// What became of the copy.
+pub struct Outcome {
+    pub stamp: Stamp,
+    pub tables: Vec<TableOutcome>,
+    /// The items that none of the run's targets takes. `None` if that could not be counted.
+    pub matched_no_target: Option<u64>,
 }
 
 /// What became of one target.
@@ -90,17 +103,22 @@ pub struct TableOutcome {
     pub tally: Tally,
     /// The copy's items that the target takes.
     pub items: u64,
+    /// The erased items of a copy of unknown age, which routing could not drop.
+    undated_erased: u64,
     pub findings: Vec<Finding>,
-    /// Its rescued and dropped values are those of the whole copy, not only of the rows written.
+    /// Its rescued, dropped and rounded values are those of the whole copy, not only of the rows written.
     pub report: TableReport,
     pub failure: Option<Error>,
 }
 
 impl TableOutcome {
     fn written(mut self, writer: TableReport, result: Result<()>) -> Self {
-        let TableReport { mode, unmatched, rescued, dropped, mut warnings, .. } = self.report;
+        let erased = self.undated_erased + writer.erased;
+        let TableReport { mode, unmatched, rescued, dropped, rounded, mut warnings, .. } =
+            self.report;
         warnings = warnings.into_iter().chain(writer.warnings.iter().cloned()).unique().collect();
-        self.report = TableReport { mode, unmatched, rescued, dropped, warnings, ..writer };
+        self.report =
+            TableReport { mode, unmatched, rescued, dropped, rounded, erased, warnings, ..writer };
         self.failure = result.err();
         self
     }
@@ -112,7 +130,7 @@ pub async fn run(
     request: &Request<'_>,
     mut listing: Option<&mut dyn Listing>,
     progress: &Progress,
-) -> Result<(Stamp, Vec<TableOutcome>)> {
+) -> Result<Outcome> {
     // Such a stamp would make a mirror skip its stream, and could never be lowered again.
     if let Some(at) =
         request.at.filter(|at| at.minus(CLOCK_SKEW) > Time::now() && !request.verifies)
@@ -129,7 +147,11 @@ pub async fn run(
         let stamp = Stamp::new(request, None);
         let jobs =
             TableJob::for_targets(context, request, None, SourceFacts::default(), stamp).await?;
-        return Ok((stamp, in_athena::run(source, jobs, listing).await?));
+        let tables = in_athena::run(source, jobs, listing).await?;
+        // Athena counts for each target alone, which does not show what several leave out together.
+        let fewest = tables.iter().map(|table| table.report.unmatched).min();
+        let matched_no_target = fewest.filter(|count| *count == 0 || tables.len() == 1);
+        return Ok(Outcome { stamp, tables, matched_no_target });
     }
     let copy = open_copy(context, request.source, &request.options, progress).await?;
     let header = copy.header.clone();
@@ -139,6 +161,7 @@ pub async fn run(
     let jobs =
         TableJob::for_targets(context, request, copy.table.as_deref(), source, stamp).await?;
     let needs_sample = jobs.iter().any(|job| job.existing.is_none());
+    let writers = jobs.iter().map(|job| job.writer.clone()).collect_vec();
     let mut comparisons = Vec::new();
     for job in jobs {
         comparisons.push(Comparison::start(job, listing.take().map(|listing| listing as _)).await?);
@@ -147,7 +170,11 @@ pub async fn run(
     let mut batches =
         Batches::new(copy.into_entries(Position::copied(stamp.time, stamp.run)), ITEMS_AT_ONCE);
     let mut batches_at_once = if needs_sample { batches.look_ahead().await?.max(1) } else { 1 };
-    while compare_next(context, &mut comparisons, &mut batches, batches_at_once).await? {
+    let mut matched_no_target = 0;
+    while let Some(count) =
+        compare_next(context, &mut comparisons, &mut batches, batches_at_once).await?
+    {
+        matched_no_target += count;
         batches_at_once = 1;
     }
     if let Some(names) = header.filter(|_| !comparisons.iter().any(Comparison::has_met_items)) {
@@ -155,11 +182,14 @@ pub async fn run(
         checked.map_err(|error| error.at(request.source))?;
     }
     let compared: Vec<_> = comparisons.into_iter().map(Comparison::finish).try_collect()?;
-    let mut outcomes = Vec::new();
+    let mut tables = Vec::new();
     for compared in compared {
-        outcomes.push(apply::apply(compared).await);
+        tables.push(apply::apply(compared).await);
     }
-    Ok((stamp, outcomes))
+    if let Some(first) = tables.first_mut() {
+        first.report.warnings.extend(Writer::shared_path_warnings(&writers));
+    }
+    Ok(Outcome { stamp, tables, matched_no_target: Some(matched_no_target) })
 }
 
 /// If a file holds several tables, the targets' sources choose among them.
@@ -176,29 +206,34 @@ pub(super) async fn open_copy(
     copy::open(&context.store, source, options, tables, progress).await
 }
 
-/// Infers new columns from `count` batches together, then compares them. False at the copy's end.
+/// Infers new columns from `count` batches together, then compares them. Returns how many of
+/// their items no target takes, or `None` at the copy's end.
 async fn compare_next(
     context: &Context,
     comparisons: &mut [Comparison<'_>],
     batches: &mut Batches,
     count: usize,
-) -> Result<bool> {
-    let mut shares = vec![Vec::new(); comparisons.len()];
+) -> Result<Option<u64>> {
+    let (mut shares, mut matched_no_target) = (vec![Vec::new(); comparisons.len()], 0);
     for _ in 0..count {
         let Some(entries) = batches.next().await? else {
-            return Ok(false);
+            return Ok(None);
         };
         let entries = transform_once(context, comparisons, entries);
+        let mut refusals = vec![0; entries.len()];
         let copies = std::iter::repeat_n(entries, comparisons.len());
         for ((comparison, share), entries) in comparisons.iter_mut().zip(&mut shares).zip(copies) {
-            share.push(comparison.route(entries)?);
+            let (changes, unmatched) = comparison.route(entries)?;
+            unmatched.into_iter().for_each(|place| refusals[place] += 1);
+            share.push(changes);
         }
+        matched_no_target += refusals.iter().filter(|it| **it == comparisons.len()).count() as u64;
     }
     for (comparison, share) in comparisons.iter_mut().zip(shares) {
         comparison.plan(&share.iter().flatten().collect_vec())?;
         share.into_iter().try_for_each(|changes| comparison.judge(&changes))?;
     }
-    Ok(true)
+    Ok(Some(matched_no_target))
 }
 
 /// Before the items are copied for each target. No target's key may change.

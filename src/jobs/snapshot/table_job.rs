@@ -11,9 +11,10 @@ use crate::change::{Op, Position};
 use crate::config::{Mode, OnDelete, TableName, TargetConfig};
 use crate::engine::Write;
 use crate::error::{Error, Result};
-use crate::schema::table::Format;
+use crate::schema::table::{Format, POSITION};
 use crate::schema::{Column, Table};
 use crate::sink::{Context, Sink, Writer};
+use crate::source::copy::Source;
 use crate::target::{SourceFacts, Target, takes_source};
 
 /// In a smaller table, deleting most rows is an everyday event.
@@ -90,6 +91,13 @@ impl<'a> TableJob<'a> {
     }
 
     fn check_settings(&self) -> Result<()> {
+        if matches!(self.request.source, Source::Athena(_))
+            && self.target.definition().selection().has_exceptions()
+        {
+            return Err(Error::usage("except and catch_all cannot be done inside Athena").with_hint(
+                "choose another target with --table, or UNLOAD the table to Parquet and give those files as the copy",
+            ));
+        }
         let has_source_column = self.source_column().is_some();
         if has_source_column && self.source_table.is_none() {
             return Err(Error::usage(
@@ -209,13 +217,15 @@ impl<'a> TableJob<'a> {
 
     pub async fn record_stamp(&self) -> Result<()> {
         let record = || async {
-            let mut format = self.writer.prepare(&[]).await?.table.format;
+            let table = self.writer.prepare(&[]).await?.table;
+            let mut format = table.format.clone();
             format.snapshot = format.snapshot.max(Some(self.stamp.time));
             self.writer
                 .write(Write::Comment {
                     name: self.name(),
                     column: &format.column()?,
-                    replaces: None,
+                    // An `alter` or `erase` may have changed the format meanwhile.
+                    replaces: table.column(POSITION),
                 })
                 .await
         };
@@ -225,7 +235,11 @@ impl<'a> TableJob<'a> {
     pub fn outcome(&self, planned: Option<&Table>) -> TableOutcome {
         let mut outcome = TableOutcome { report: self.writer.report(), ..TableOutcome::default() };
         outcome.report.mode = planned.map(|table| table.format.mode);
-        if self.existing.is_none() && self.request.verifies {
+        // A catch-all has no table for as long as the other targets take every item.
+        if self.existing.is_none()
+            && self.request.verifies
+            && (planned.is_some() || !self.target.definition().is_catch_all())
+        {
             outcome.report.warnings.push("there is no such table".to_owned());
         }
         outcome

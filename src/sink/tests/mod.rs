@@ -160,3 +160,23 @@ async fn rules_that_the_table_refuses_are_not_recorded() {
         assert_eq!(lake.engine.state().tables[&name].columns, before);
     }
 }
+
+#[tokio::test]
+async fn a_shared_path_is_warned_of_once_and_only_if_no_target_met_it() {
+    let config =
+        "exclude = ['ssn', 'snn']\n[[target]]\ntable = 'd.a'\nmatch.id = '1'\nhash = ['own']
+        [[target]]\ntable = 'd.b'\nmatch.id = '2'\n[[target]]\ntable = 'd.c'\nmatch.id = '3'";
+    let lake = Lake::new();
+    let mut sink = lake.sink(config).await;
+    let entries = [insert(1, json!({}))].into_iter().chain(people(&[2, 4])).collect();
+    sink.apply(entries, Delivery::Direct, |_| {}).await.unwrap();
+    let report = sink.report();
+    assert_eq!(
+        report.tables.iter().flat_map(|table| &table.warnings).collect_vec(),
+        [
+            "exclude or hash names own, which no item had",
+            "exclude or hash names snn, which no item had"
+        ]
+    );
+    assert_eq!(report.matched_no_target, 1);
+}

@@ -162,14 +162,14 @@ impl Writer {
         let Some(table) = Table::recognize(&self.name, columns)? else {
             return Ok(None);
         };
-        if table.format.track != mapping.tracking.summary() {
+        if table.format.track != mapping.versions.listed.summary() {
             return Err(Error::usage(
                 "its definition tracks other attributes than its versions do",
             )
             .at(&self.name)
             .with_hint("write to it once with its --config"));
         }
-        let table = Table { tracking: mapping.tracking.clone(), ..table };
+        let table = Table { tracking: mapping.versions.compared(&table.columns), ..table };
         Ok(Some(Stored { table, mapping, rules }))
     }
 }

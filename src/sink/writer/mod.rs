@@ -3,6 +3,7 @@
 mod change_table;
 mod prepare;
 mod rescued;
+mod revision;
 mod state;
 
 use std::sync::{Arc, Mutex};
@@ -142,6 +143,7 @@ impl Writer {
         let target = self.retrying(|| self.record_definition()).await?;
         let share = share.concealed_for(&target)?;
         self.context.journal.write_pending_log(&share, self.context.settings.keep_log).await?;
+        self.state().report.erased += share.erased_in_flight;
         self.set_aside(&share.rejected).await.map(drop)
     }
 
@@ -185,7 +187,7 @@ impl Writer {
             }
         } else if !share.rejected.is_empty() {
             let target = self.retrying(|| self.record_definition()).await?;
-            rejected.clone_from(&share.concealed_for(&target)?.rejected);
+            rejected = self.only_rejected(&*share.concealed_for(&target)?);
         }
         self.note_share(&share);
         // Freeing a large batch takes long enough to hold up the next.
@@ -204,6 +206,9 @@ impl Writer {
         let target = loaded.target.clone();
         let (mut share, rules) = (share.concealed_for(&target)?, target.definition());
         self.note_merge_time(rules);
+        if share.changes.is_empty() {
+            return Ok((self.only_rejected(&share), None));
+        }
         let early = how.early.filter(|early| {
             loaded.stored.columns.as_ref() == Some(&early.columns)
                 && loaded.is_recorded()
@@ -224,7 +229,8 @@ impl Writer {
             self.merge_before_reading().await?;
             let changes = &mut share.to_mut().changes;
             rest.changes =
-                stored_rows::fill_flagged_removals(&*self.context.engine, &ready, changes).await?;
+                stored_rows::fill_flagged_removals(&*self.context.engine, &ready, &target, changes)
+                    .await?;
         }
         let draft = Draft::new(ready, &share.changes.iter().collect_vec(), rules)?;
         Ok((self.commit(&draft, &share).await?, (!rest.changes.is_empty()).then_some(rest)))
@@ -254,7 +260,13 @@ impl Writer {
             }
         }
         draft.count_into(&mut self.state().report);
-        Ok(share.rejected.iter().chain(&draft.refused).cloned().collect())
+        Ok([self.only_rejected(share), draft.refused.clone()].concat())
+    }
+
+    /// Ends the merge of a share that was concealed for the table's current rules.
+    fn only_rejected(&self, share: &Routed) -> Vec<Rejected> {
+        self.state().report.erased += share.erased_in_flight;
+        share.rejected.clone()
     }
 
     /// Deletes the rows that a race with another writer brought back. Local writers hold a lock instead.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Writer;
 use super::state::Loaded;
 use crate::change::Change;
-use crate::config::Mode;
+use crate::config::{BackfillFrom, Definition, Mode};
 use crate::engine::Write;
 use crate::error::{Error, Result};
-use crate::schema::table::{POSITION, PREFIX, RESCUED, START};
+use crate::schema::table::{PREFIX, RESCUED};
 use crate::schema::{Column, ColumnMapping, Table};
 use crate::sink::adoption;
 use crate::target::{Plan, Step, Target};
@@ -33,10 +33,10 @@ impl Writer {
         sample: &[&Change],
     ) -> Result<ReadyTable> {
         let first = loaded.target.clone();
-        // Create or adopt, extend what another writer created, and find nothing left to do.
-        for _ in 0..3 {
+        // Create or adopt, add columns, add fields, and find nothing left to do.
+        for _ in 0..4 {
             let Loaded { stored, target } = &loaded;
-            if !target.privacy().has_rules_of(first.privacy()) {
+            if !target.hides_the_same_as(&first) {
                 break;
             }
             let Plan { mut table, step, key_disagreement } =
@@ -62,11 +62,18 @@ impl Writer {
                 }
                 Step::Adopt { add } => self.adopt(target, &table, add).await?,
                 Step::Extend { add } if !add.is_empty() => {
-                    // Rescued values move into a new column only in the table, not in unmerged changes.
-                    if table.history.is_some() {
-                        self.merge_before_reading().await?;
-                    }
-                    self.add_columns(&add).await?
+                    self.merge_before_extending(&table).await?;
+                    self.add_columns(&add).await?;
+                    self.warn_of_empty_columns(target, &add, &loaded);
+                }
+                Step::AddFields { fields } => {
+                    self.merge_before_extending(&table).await?;
+                    let _ =
+                        self.write(Write::AddFields { name: &self.name, fields: &fields }).await?;
+                    self.state()
+                        .report
+                        .columns_added
+                        .extend(fields.iter().map(|it| it.to_string()));
                 }
                 Step::Extend { .. } => {
                     self.record(&loaded).await?;
@@ -78,6 +85,27 @@ impl Writer {
             loaded = self.load().await?;
         }
         Err(Error::conflict(format!("{}: its columns or its rules keep changing", self.name)))
+    }
+
+    fn warn_of_empty_columns(&self, target: &Target, added: &[Column], loaded: &Loaded) {
+        let is_new = |column: &&Column| {
+            let has = |rules: &Definition| {
+                rules.columns.keys().any(|name| target.mapping().column_name(name) == column.name)
+            };
+            has(target.definition())
+                && loaded.stored.definition.as_deref().is_some_and(|it| !has(it))
+        };
+        let warning = |Column { name, .. }: &Column| {
+            format!(
+                "stored rows are NULL in the new column {name}; `dynaberg alter` fills it from what they hold"
+            )
+        };
+        self.state().warn(&added.iter().filter(is_new).map(warning).collect::<Vec<_>>());
+    }
+
+    /// A history's rescued values move into a new column only in the table, not in unmerged changes.
+    async fn merge_before_extending(&self, table: &Table) -> Result<()> {
+        if table.history.is_some() { self.merge_before_reading().await } else { Ok(()) }
     }
 
     /// For records that are written beside the table. It need not exist, and gains no column.
@@ -138,7 +166,7 @@ impl Writer {
         if table.history.is_some() {
             let _ = self.write(Write::AdoptVersions { table }).await?;
         }
-        for column in [START, POSITION].into_iter().filter_map(|name| table.column(name)) {
+        for column in table.commented_columns() {
             let _ = self.write(Write::Comment { name: &self.name, column, replaces: None }).await?;
         }
         self.state().report.adopted = true;
@@ -172,19 +200,28 @@ impl Writer {
     fn note_ready(&self, Loaded { stored, target }: &Loaded, table: &Table) {
         let (mapping, rules) = (target.mapping(), target.definition());
         let overruled = mapping.declared.iter().filter_map(|(name, declared)| {
-            let column = table.column(name).filter(|column| column.kind != *declared)?;
+            let column = table.column(name).filter(|column| !column.kind.covers(declared))?;
             Some(format!(
-                "columns declares {name} as {declared}, but the table has it as {}, and keeps that type",
+                "columns declares {name} as {declared}, but the table has it as {}, and keeps that type until you run `dynaberg alter`",
                 column.kind
             ))
         });
         let listed = rules.track.iter().chain(&rules.ignore).flatten();
+        let has_column = |name: &str| mapping.locate(name, &table.columns).is_some();
+        let is_path = |name: &str| name.split_once('.').is_some_and(|(head, _)| has_column(head));
         let unknown = listed
-            .filter(|name| mapping.locate(name, &table.columns).is_none())
+            .filter(|name| !has_column(name) && !is_path(name))
             .map(|name| format!("track or ignore names {name}, which is no column so far"));
+        let start = rules.backfill_from.iter().filter_map(|start| match start {
+            BackfillFrom::Attribute(name) => Some(("backfill_from", name)),
+            BackfillFrom::Beginning => None,
+        });
+        let others = (rules.round.iter().map(|name| ("round", name)).chain(start))
+            .filter(|(_, name)| !has_column(name))
+            .map(|(setting, name)| format!("{setting} names {name}, which is no column so far"));
         let mut state = self.state();
         state.report.mode = Some(table.format.mode);
-        state.column_warnings = overruled.chain(unknown).collect();
+        state.column_warnings = overruled.chain(unknown).chain(others).collect();
         state.ready_columns.clone_from(&stored.columns);
     }
 }

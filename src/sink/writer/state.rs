@@ -74,16 +74,31 @@ impl Writer {
         let mut report = state.report.clone();
         // A misspelt path hides nothing, and nothing else would show it.
         let unmet = state.private_paths_unmet.iter().flatten();
-        let unmet = unmet.map(|path| format!("exclude or hash names {path}, which no item had"));
+        let unmet = unmet.filter(|path| !self.config.shared_private_paths.contains(path));
+        let unmet = unmet.map(|path| unmet_path_warning(path));
         report.warnings.extend(state.column_warnings.iter().cloned().chain(unmet));
         report.error = state.failure.as_ref().map(Error::to_string);
         report
+    }
+
+    /// Warns once of each path at the top of the config that none of these writers has met.
+    pub fn shared_path_warnings(writers: &[Arc<Self>]) -> Vec<String> {
+        // A target that the run leaves out may be the one whose items have the path.
+        let Some(first) = writers.first().filter(|it| !it.context.settings.leaves_out_targets())
+        else {
+            return Vec::new();
+        };
+        let unmet = writers.iter().filter_map(|it| it.state().private_paths_unmet.clone());
+        let unmet = unmet.reduce(|all, more| &all & &more).unwrap_or_default();
+        let shared = unmet.iter().filter(|path| first.config.shared_private_paths.contains(path));
+        shared.map(|path| unmet_path_warning(path)).collect()
     }
 
     /// Counts what routing left out of a share, and which private paths it met.
     pub fn note_share(&self, share: &Routed) {
         let mut state = self.state();
         state.report.unmatched += share.unmatched;
+        state.report.erased += share.erased;
         if let Some(met) = &share.private_paths_met {
             let listed = || share.target.listed_private_paths().iter().cloned().collect();
             state.private_paths_unmet.get_or_insert_with(listed).retain(|path| !met.contains(path));
@@ -126,8 +141,22 @@ impl Writer {
     }
 
     pub async fn load(&self) -> Result<Loaded> {
+        self.resolve(self.stored_table().await?)
+    }
+
+    async fn stored_table(&self) -> Result<StoredTable> {
         let reads_its_log = self.state().reads_its_log;
-        self.resolve(self.context.stored_table(&self.name, reads_its_log).await?)
+        let stored = self.context.stored_table(&self.name, reads_its_log).await?;
+        // Otherwise `--mode both` would add a history that shows what its mirror hides.
+        if let Some(mirror) = &self.config.mirror
+            && !self.config.states_rules
+            && stored.definition.is_none()
+        {
+            let rules = self.context.stored_table(mirror, false).await?;
+            rules.check_definition().map_err(|error| error.at(mirror))?;
+            self.state().source.mirror = rules.definition;
+        }
+        Ok(stored)
     }
 
     fn resolve(&self, stored: StoredTable) -> Result<Loaded> {
@@ -141,12 +170,16 @@ impl Writer {
     /// A table that cannot be loaded fails only its own writer. The run's rules alone then stand
     /// for it, so that its private attributes stay out of the other targets' dead letters.
     pub(in crate::sink) async fn target_or_fail(&self) -> Result<Arc<Target>> {
-        let (mut stored, reads_its_log) = (StoredTable::default(), self.state().reads_its_log);
+        let mut stored = StoredTable::default();
         let load = async {
-            stored = self.context.stored_table(&self.name, reads_its_log).await?;
+            stored = self.stored_table().await?;
             Ok(())
         };
         self.unless_failed(load).await;
         Ok(self.resolve(stored)?.target)
     }
+}
+
+fn unmet_path_warning(path: &str) -> String {
+    format!("exclude or hash names {path}, which no item had")
 }

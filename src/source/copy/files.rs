@@ -1,5 +1,6 @@
 //! A copy in files: a full export, the output of a scan, or plain rows.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ use crate::store::Store;
 
 /// This is enough for the first item, which DynamoDB limits to 400 KB.
 const HEAD_BYTES: usize = 1 << 20;
+/// How many of an export's files a sample has open at once.
+const FILES_OF_A_SAMPLE: usize = 16;
 
 pub async fn open(
     store: &Store,
@@ -41,7 +44,7 @@ pub async fn open(
                 .with_hint(format!("name the folder of one export, such as {}", export.folder)));
         }
         warn_of_strays(&files, progress);
-        return from_export(export, opener);
+        return from_export(export, opener, options.is_sample);
     }
 
     let first = tokio::task::spawn_blocking({
@@ -86,7 +89,7 @@ pub async fn open(
     Ok(FullCopy::of(items.into_rows()))
 }
 
-fn from_export(export: Export, opener: Opener) -> Result<FullCopy> {
+fn from_export(export: Export, opener: Opener, is_sample: bool) -> Result<FullCopy> {
     let ExportKind::Full { time } = export.kind else {
         return Err(Error::input(
             "it is an incremental export, which holds only the items that changed",
@@ -94,16 +97,33 @@ fn from_export(export: Export, opener: Opener) -> Result<FullCopy> {
         .at(export.folder)
         .with_hint("apply it with `dynaberg replay`"));
     };
-    let files = export.files.into_iter().map(|data| (data.file.clone(), Some(data))).collect();
-    let items = ItemFiles {
-        table: export.table.clone(),
-        ..ItemFiles::new(Some(Wrapper::Item), files, opener)
-    };
+    let at_once = if is_sample { FILES_OF_A_SAMPLE } else { 1 };
+    let runs = export.files.chunks(export.files.len().div_ceil(at_once).max(1)).map(|run| {
+        let files = run.iter().map(|data| (data.file.clone(), Some(data.clone()))).collect();
+        let items = ItemFiles::new(Some(Wrapper::Item), files, opener.clone());
+        ItemFiles { table: export.table.clone(), ..items }.into_rows()
+    });
+    let rows = in_turns(runs.collect());
     Ok(FullCopy {
         table: export.table,
         time: Some(time.minus(CLOCK_MARGIN)),
-        ..FullCopy::of(items.into_rows())
+        item_count: Some(export.files.iter().fold(0, |sum, it| it.item_count.saturating_add(sum))),
+        ..FullCopy::of(rows)
     })
+}
+
+/// One row of each, and then the next of each, until all have ended or one has failed.
+fn in_turns(mut runs: VecDeque<super::Rows>) -> super::Rows {
+    let rows = std::iter::from_fn(move || {
+        loop {
+            let mut run = runs.pop_front()?;
+            if let Some(row) = run.next() {
+                runs.push_back(run);
+                return Some(row);
+            }
+        }
+    });
+    Box::new(rows.take_while_inclusive(Result::is_ok))
 }
 
 fn holds_changes(head: &str) -> bool {

@@ -15,7 +15,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use scan::ScanOptions;
+pub use scan::{ScanOptions, ttl_attribute};
 
 use super::rows::{Row, RowOptions};
 use super::{Entries, Input, Progress};
@@ -83,6 +83,8 @@ pub struct CopyOptions {
     pub scan: ScanOptions,
     /// Takes the output of a filtered or truncated scan too.
     pub partial: bool,
+    /// Only the start will be read, so it should come from all over a table or an export.
+    pub is_sample: bool,
 }
 
 /// The iterator blocks, so use it off the async threads. An `Err` is fatal, because an item missing
@@ -98,6 +100,8 @@ pub struct FullCopy {
     pub time: Option<Time>,
     /// Whether each item is read from the live table when it is asked for.
     pub is_live: bool,
+    /// As an export's manifest or, up to six hours late, DynamoDB counts them.
+    pub item_count: Option<u64>,
     /// The column types that the source declares, as `Target::columns` takes them.
     pub types: BTreeMap<String, String>,
     /// The columns of its first file, if that is delimited text or Parquet.
@@ -112,6 +116,7 @@ impl FullCopy {
             key: None,
             time: None,
             is_live: false,
+            item_count: None,
             types: BTreeMap::new(),
             header: None,
             rows,
@@ -137,7 +142,7 @@ pub async fn open(
     progress: &Progress,
 ) -> Result<FullCopy> {
     match source {
-        Source::DynamoDb(table) => scan::open(store, table, options.scan).await,
+        Source::DynamoDb(table) => scan::open(store, table, options).await,
         Source::Files(input) => files::open(store, input, options, tables, progress).await,
         Source::Athena(_) => Err(Error::usage(format!("{source} cannot be read item by item"))
             .with_hint(

@@ -5,24 +5,26 @@ use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::ReturnConsumedCapacity;
+use aws_sdk_dynamodb::types::{ReturnConsumedCapacity, TimeToLiveStatus};
 use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{CLOCK_MARGIN, FullCopy, Row, attribute};
+use super::{CLOCK_MARGIN, CopyOptions, FullCopy, Row, attribute};
 use crate::change::{Item, Record, Time};
 use crate::error::{Error, Result};
 use crate::retry::retry;
 use crate::store::Store;
-use crate::store::aws::{call_error, describe_table};
+use crate::store::aws::{call_error, describe_table, send};
 
 /// The rate for a table without provisioned capacity, which reads 4 MB a second.
 const ON_DEMAND_READ_UNITS: f64 = 1_000.0;
 /// A scan of hours should outlast a spell of throttling.
 const ATTEMPTS_PER_PAGE: u32 = 12;
+/// The items of one partition key are stored together, so a few segments may show only a few kinds.
+const SEGMENTS_OF_A_SAMPLE: u16 = 32;
 
 #[derive(Debug, Clone, Copy)]
 pub struct ScanOptions {
@@ -38,7 +40,7 @@ impl Default for ScanOptions {
 }
 
 /// Only describes the table. The scan starts when the first item is asked for.
-pub async fn open(store: &Store, table: &str, options: ScanOptions) -> Result<FullCopy> {
+pub async fn open(store: &Store, table: &str, options: &CopyOptions) -> Result<FullCopy> {
     let origin: Arc<str> = format!("dynamodb://{table}").into();
     let client = store.aws.dynamodb().await.clone();
     let described = retry(|| describe_table(&store.aws, table)).await;
@@ -48,14 +50,19 @@ pub async fn open(store: &Store, table: &str, options: ScanOptions) -> Result<Fu
             .with_hint("check its name and AWS_REGION")
     })?;
     let provisioned = described.provisioned_throughput().and_then(|it| it.read_capacity_units());
-    let units_per_second = (options.read_units.map(f64::from))
+    let units_per_second = (options.scan.read_units.map(f64::from))
         .or(provisioned.filter(|units| *units > 0).map(|units| units as f64 / 2.0))
         .unwrap_or(ON_DEMAND_READ_UNITS);
     let name: Arc<str> = described.table_name().unwrap_or(table).into();
+    let segments = match options.is_sample {
+        // Each segment's page costs a unit at least, and all ask at once.
+        true => (units_per_second as u16).clamp(1, SEGMENTS_OF_A_SAMPLE),
+        false => options.scan.segments,
+    };
     let scan = Scan {
         client,
         table: table.to_owned(),
-        segments: options.segments,
+        segments,
         units_per_second,
         next_request_at: Mutex::new(Instant::now()),
     };
@@ -72,8 +79,18 @@ pub async fn open(store: &Store, table: &str, options: ScanOptions) -> Result<Fu
         key: Some(described.key_schema().iter().map(|part| part.attribute_name.clone()).collect()),
         time: Some(Time::now().minus(CLOCK_MARGIN)),
         is_live: true,
+        item_count: described.item_count().and_then(|count| count.try_into().ok()),
         ..FullCopy::of(Box::new(rows))
     })
+}
+
+/// The attribute by which the table's items expire, if time to live is on.
+pub async fn ttl_attribute(store: &Store, table: &str) -> Result<Option<String>> {
+    let client = store.aws.dynamodb().await;
+    let describe = || client.describe_time_to_live().table_name(table).send();
+    let found = send("dynamodb:DescribeTimeToLive", describe).await?.time_to_live_description;
+    let found = found.filter(|it| it.time_to_live_status != Some(TimeToLiveStatus::Disabled));
+    Ok(found.and_then(|it| it.attribute_name))
 }
 
 /// The pages of all segments as they arrive. Dropping them stops the scan.

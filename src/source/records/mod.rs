@@ -24,6 +24,5 @@ pub use change_log::write_change;
 pub use dead_letter::write_dead_letter;
 pub use order::Order;
 pub use reader::{Delivered, RecordReader};
-pub use streams::check_view;
+pub use streams::{VIEW_TYPE_HINT, check_view};
 pub use table::table_in_arn;
-pub use time::epoch_time;

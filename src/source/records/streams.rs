@@ -35,12 +35,15 @@ pub fn check_view_type(fields: &Fields<'_>) -> Result<()> {
     check_view(fields.view_type.and_then(scalar_text).as_deref())
 }
 
+pub const VIEW_TYPE_HINT: &str =
+    "give the table a stream with the view type NEW_AND_OLD_IMAGES (or NEW_IMAGE)";
+
 pub fn check_view(view_type: Option<&str>) -> Result<()> {
     match view_type {
         Some(view @ ("KEYS_ONLY" | "OLD_IMAGE")) => Err(Error::input(format!(
             "the stream's view type is {view}, so its records lack the items' new values"
         ))
-        .with_hint("give the table a stream with the view type NEW_AND_OLD_IMAGES (or NEW_IMAGE)")),
+        .with_hint(VIEW_TYPE_HINT)),
         _ => Ok(()),
     }
 }

@@ -136,6 +136,10 @@ mod stack {
         );
         lake.configure("[[target]]\nhash = ['kind']");
         run(&lake, "snapshot", &[]).exits(2).says("hash cannot be done inside Athena");
+        for (setting, value) in [("extract", "{ kind = '{a}#{b}' }"), ("round", "['price']")] {
+            lake.configure(&format!("[[target]]\n{setting} = {value}"));
+            run(&lake, "snapshot", &[]).exits(2).says(&format!("{setting} cannot be done inside"));
+        }
     }
 
     #[test]

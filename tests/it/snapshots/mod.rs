@@ -1,9 +1,11 @@
 //! `snapshot` and `verify`: a table is made to match a full copy, and shown to.
 
 mod after_the_stream;
+mod first_versions;
 mod in_athena;
 mod listings;
 mod live;
+mod metadata_columns;
 mod repair;
 mod rules;
 mod sources;
@@ -15,6 +17,11 @@ use crate::support::lake::Run;
 const VERSIONS: &[&str] = &["--all-versions"];
 
 impl Lake {
+    /// Gives the table `t`, whose key is `id`, these settings.
+    fn configure_target(&self, settings: &str) {
+        self.configure(&format!("[[target]]\ntable = '{{db}}.t'\nkey = ['id']\n{settings}"));
+    }
+
     /// Runs `snapshot --json` on a file with this content.
     fn load(&self, content: &str, arguments: &[&str]) -> Run {
         self.with_copy("snapshot", content, arguments)

@@ -118,3 +118,58 @@ fn a_copy_of_one_source_table_deletes_only_its_own_rows() {
     lake.replay(&[insert(5, json!({ "id": 3, "v": "late" }))], &[]).ok();
     assert_eq!(lake.lines("id shop v", &[]), ["1|Things|streamed", "2|Other|a", "3|Things|late"]);
 }
+
+const PEOPLE: &str = "key = ['id']\n[[target]]\ntable = '{db}.people'\nmatch.kind = 'person'\n";
+const FIRMS: &str = "[[target]]\ntable = '{db}.firms'\nmatch.kind = 'firm'\n";
+const REST: &str = "[[target]]\ntable = '{db}.rest'\ncatch_all = true\n";
+const KINDS: &str = "id,kind\n1,person\n2,firm\n3,other\n";
+
+#[test]
+fn verify_says_that_items_are_stored_nowhere_only_if_it_knows_every_target() {
+    let lake = Lake::new(Backend::Local);
+    lake.configure(&format!("hash = ['emial']\n{PEOPLE}{FIRMS}"));
+    let loaded = lake.load(KINDS, &[]).ok();
+    assert_eq!(loaded.json()["matched_no_target"], 1);
+    assert_eq!(loaded.stderr.matches("names emial, which no item had").count(), 1);
+
+    let (copy, people) = (lake.write("copy", KINDS), lake.table("people"));
+    let whole = lake.run(&["verify", &copy]).ok().says("1 item matched no target; a [[target]]");
+    assert!(
+        whole.stdout.ends_with("but 1 item is stored in no table of this config.\n"),
+        "{whole:?}"
+    );
+    let one = lake.run(&["verify", &copy, "--table", &people]).ok();
+    let one = one.says(&format!("2 items did not match {people}."));
+    assert!(one.stdout.ends_with("the items of the copy that it takes.\n"), "{one:?}");
+
+    lake.configure(&format!("hash = ['emial']\n{PEOPLE}{FIRMS}{REST}"));
+    lake.check(KINDS, &[]).exits(1).finds("1 new, 2 identical");
+    assert_eq!(lake.load(KINDS, &[]).ok().json()["matched_no_target"], 0);
+    lake.run(&["verify", &copy]).ok().says("The table matches the copy.");
+}
+
+#[test]
+fn a_backfill_moves_items_from_the_catch_all_to_a_new_target() {
+    let lake = Lake::new(Backend::Local);
+    let ids = |table: &str| lake.lines("id", &["--table", &lake.table(table)]);
+    lake.configure(&format!("{PEOPLE}{REST}"));
+    lake.load("id,kind\n1,person\n", &[]).ok();
+    assert_eq!(lake.check("id,kind\n1,person\n", &[]).ok().stderr, "");
+    lake.load(KINDS, &[]).ok();
+    assert_eq!(ids("rest"), ["2", "3"]);
+
+    lake.configure(&format!("{PEOPLE}{FIRMS}{REST}"));
+    lake.load(KINDS, &[])
+        .ok()
+        .finds("1 new, 1 deleted, 2 identical")
+        .says("taken_by_others changed");
+    assert_eq!([ids("firms"), ids("rest")], [["2"], ["3"]]);
+    std::fs::remove_file(lake.path("dynaberg.toml")).unwrap();
+    lake.check(KINDS, &["--table", &lake.table("rest")]).ok().finds("1 identical");
+}
+
+#[test]
+fn a_copy_in_athena_is_refused_for_a_target_with_exceptions() {
+    let lake = lake("except = [{ kind = 'firm' }]");
+    lake.run(&["backfill", "athena://db.other"]).exits(2).says("cannot be done inside Athena");
+}

@@ -75,6 +75,12 @@ class Cursor:
         self._index += 1
         return text.lower()
 
+    def dotted_name(self) -> str:
+        names = [self.name()]
+        while self.accept("."):
+            names.append(self.name())
+        return ".".join(names)
+
     def string(self) -> str:
         return hive_string(self.take("string"))
 

@@ -2,7 +2,7 @@
 
 from dialect import create_table, dml
 from dialect import statements as s
-from dialect.columns import column
+from dialect.columns import column, column_or_field
 from dialect.cursor import Cursor
 from dialect.errors import MalformedError
 from dialect.properties import to_iceberg
@@ -72,7 +72,7 @@ def _create_database(cursor: Cursor) -> s.CreateDatabase:
 
 def _alter(cursor: Cursor, table: s.Table) -> s.Alteration:
     if cursor.accept("ADD COLUMNS"):
-        return s.AddColumns(table, cursor.several(column))
+        return s.AddColumns(table, cursor.several(column_or_field))
     if cursor.accept("DROP COLUMN"):
         return s.DropColumn(table, cursor.name())
     if cursor.accept("CHANGE COLUMN") or cursor.accept("CHANGE"):

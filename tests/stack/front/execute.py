@@ -1,8 +1,5 @@
 """Carries out a parsed statement, on Trino or straight on Glue."""
 
-import json
-import time
-import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from threading import Lock
@@ -11,7 +8,7 @@ from dialect import properties
 from dialect import statements as s
 from dialect.errors import QueryError
 from dialect.tokens import trino_name, trino_string
-from front import glue, s3
+from front import glue, metadata_file, s3
 from front.trino import Result
 from front.wire import Json
 
@@ -69,7 +66,7 @@ def _table_ddl(statement: s.TableDdl, run: Run) -> None:
                 raise QueryError(f"TABLE_ALREADY_EXISTS: Table {table} already exists")
         case s.CreateIceberg():
             run(statement.sql)
-            _set_properties(table, statement.properties)
+            metadata_file.set_properties(table, statement.properties)
         case s.CreateExternal():
             glue.create(table, statement.table_input)
         case s.DropTable():
@@ -84,11 +81,11 @@ def _table_ddl(statement: s.TableDdl, run: Run) -> None:
 
 def _alter(statement: s.Alteration, run: Run) -> None:
     table = statement.table
-    types = {each["Name"]: each["Type"] for each in glue.columns(_iceberg_entry(table))}
+    types = {each["Name"]: each["Type"] for each in glue.columns(metadata_file.entry(table))}
     alter = f"ALTER TABLE {table.trino()}"
     match statement:
         case s.SetProperties():
-            _set_properties(table, statement.properties)
+            metadata_file.set_properties(table, statement.properties)
         case s.DropColumn():
             run(f"{alter} DROP COLUMN {trino_name(statement.name)}")
         case s.AddColumns():
@@ -97,10 +94,15 @@ def _alter(statement: s.Alteration, run: Run) -> None:
                 if name in types or names.count(name) > 1:
                     raise QueryError(f"Cannot add column, name already exists: {name}")
             for column in statement.columns:
-                run(f"{alter} ADD COLUMN {column.trino()}")
+                if "." not in column.name:
+                    run(f"{alter} ADD COLUMN {column.trino()}")
+            if fields := [column for column in statement.columns if "." in column.name]:
+                metadata_file.add_fields(table, fields)
         case s.ChangeColumn(_, old_name, column):
             old, new = trino_name(old_name), trino_name(column.name)
             if types.get(old_name) != column.type.glue:
+                if column.type.parts:
+                    raise QueryError("Cannot update type for nested type")
                 run(f"{alter} ALTER COLUMN {old} SET DATA TYPE {column.type.trino}")
             if old != new:
                 run(f"{alter} RENAME COLUMN {old} TO {new}")
@@ -109,7 +111,7 @@ def _alter(statement: s.Alteration, run: Run) -> None:
 
 
 def _optimize(statement: s.Optimize, run: Run) -> Result:
-    metadata = _metadata(statement.table)
+    metadata = metadata_file.read(statement.table)
     current = metadata.get("current-snapshot-id")
     summaries = [x["summary"] for x in metadata.get("snapshots", []) if x["snapshot-id"] == current]
     thresholds = {
@@ -125,46 +127,12 @@ def _optimize(statement: s.Optimize, run: Run) -> Result:
 
 
 def _vacuum(table: s.Table, run: Run) -> None:
-    metadata = _metadata(table)
+    metadata = metadata_file.read(table)
     if not s3.split(metadata["location"])[1]:
         raise QueryError("VACUUM needs a table whose location is not a bucket's root")
     age = _setting(metadata, properties.MAX_AGE_MS)
     for procedure in ("expire_snapshots", "remove_orphan_files"):
         run(f"ALTER TABLE {table.trino()} EXECUTE {procedure}(retention_threshold => '{age}ms')")
-
-
-def _set_properties(table: s.Table, changes: dict[str, str]) -> None:
-    """Commits them to Iceberg's metadata by hand, as Trino 434 cannot set arbitrary ones."""
-    with glue.LOCK:
-        entry, metadata = _iceberg_entry(table), _metadata(table)
-        held = metadata.setdefault("properties", {})
-        if all(held.get(name, "").lower() == value for name, value in changes.items()):
-            return
-        held.update(changes)
-        old = entry["Parameters"]["metadata_location"]
-        logged = {"timestamp-ms": metadata["last-updated-ms"], "metadata-file": old}
-        metadata.setdefault("metadata-log", []).append(logged)
-        metadata["last-updated-ms"] = int(time.time() * 1000)
-        folder, _, file = old.rpartition("/")
-        number = file.partition("-")[0]
-        version = int(number) + 1 if number.isdecimal() else 0
-        new = f"{folder}/{version:05}-{uuid.uuid4()}.metadata.json"
-        s3.write(new, json.dumps(metadata).encode())
-        pointers = {"metadata_location": new, "previous_metadata_location": old}
-        glue.update(table, entry | {"Parameters": entry["Parameters"] | pointers})
-
-
-def _iceberg_entry(table: s.Table) -> Json:
-    entry = glue.find(table)
-    if entry is None:
-        raise QueryError(f"TABLE_NOT_FOUND: Table {table} does not exist", 1301)
-    if not glue.is_iceberg(entry):
-        raise QueryError(f"NOT_SUPPORTED: {table} is not an Iceberg table", 1200)
-    return entry
-
-
-def _metadata(table: s.Table) -> Json:
-    return dict(json.loads(s3.read(_iceberg_entry(table)["Parameters"]["metadata_location"])))
 
 
 def _setting(metadata: Json, name: str) -> int:

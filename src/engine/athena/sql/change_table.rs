@@ -58,7 +58,7 @@ impl BatchSql for Batches<'_> {
 
 pub struct LiveView {
     pub statement: String,
-    /// Is in the statement, and differs whenever anything else in it does.
+    /// Is in the statement, and differs whenever anything else in it does, or a column's type.
     pub version: String,
 }
 
@@ -68,7 +68,9 @@ impl LiveView {
     pub fn new(table: &Table, merged_batch: Option<i64>) -> Self {
         let query =
             merged_batch.map_or_else(|| stored_rows(table), |merged| live_rows(table, merged));
-        let version = format!("{VIEW_MARKER}{}", short_hash(query.as_bytes(), 8));
+        // A view stores its columns' types, and fails once a struct has gained a field.
+        let types = shown_columns(table).map(|column| &column.kind).join(",");
+        let version = format!("{VIEW_MARKER}{}", short_hash((types + &query).as_bytes(), 8));
         let name = table_name(&table.name.live_view());
         let statement =
             format!("CREATE OR REPLACE VIEW {name} AS\nSELECT * FROM (\n{query}\n) AS {version}");
@@ -78,7 +80,7 @@ impl LiveView {
 
 fn shown_columns(table: &Table) -> impl Iterator<Item = &Column> {
     let own = [DELETED, RESCUED, POSITION].into_iter().filter_map(|name| table.column(name));
-    table.data_columns().chain(own)
+    table.data_columns().chain(table.metadata_columns()).chain(own)
 }
 
 fn stored_rows(table: &Table) -> String {

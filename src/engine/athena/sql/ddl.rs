@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::config::{Location, Partition, TableName};
 use crate::engine::retention::{ATHENA_PROPERTY, storable};
-use crate::schema::Column;
+use crate::schema::{Column, NewField};
 
 /// The words that Athena's guide lists as reserved in DDL statements.
 const RESERVED_WORDS: &str = "all alter and array as authorization between bigint binary boolean \
@@ -71,6 +71,16 @@ pub fn create(
 pub fn add_columns(name: &TableName, columns: &[Column]) -> String {
     let columns = columns.iter().map(definition).join(", ");
     format!("ALTER TABLE {} ADD COLUMNS ({columns})", table_name(name))
+}
+
+/// Athena changes a nested type only through dotted names, such as `items.element.price`.
+pub fn add_fields(name: &TableName, fields: &[NewField]) -> String {
+    let definition = |NewField { parent, name, kind }: &NewField| {
+        let path = parent.iter().chain([name]).map(|step| quoted_if_needed(step)).join(".");
+        format!("{path} {}", kind.render(&quoted_if_needed))
+    };
+    let fields = fields.iter().map(definition).join(", ");
+    format!("ALTER TABLE {} ADD COLUMNS ({fields})", table_name(name))
 }
 
 pub fn comment(name: &TableName, column: &Column) -> String {

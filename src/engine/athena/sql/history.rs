@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::merge::{Merge, MergeParts};
+use super::origin::{self, OPERATION};
 use super::{
     BatchSql, alias, as_rows, cast_if_nested, dates, key_aliases, position_bound, quoted, same_key,
     table_name,
@@ -12,7 +13,7 @@ use crate::change::versions::{Closure, MAX_REPEATS};
 use crate::config::HistoryColumns;
 use crate::schema::Table;
 use crate::schema::table::{
-    CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, REPEATS_SEPARATOR, START,
+    CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, REPEATS_SEPARATOR, START, VALID_FROM,
 };
 
 // Where an event comes from. Of several events at one position, the lowest number is kept.
@@ -23,18 +24,33 @@ const STORED_MARKER: u8 = 4;
 const STORED_END: u8 = 5;
 const BATCH: u8 = 6;
 
-/// `earliest` is the lowest time among the batch's positions.
+/// The facts about a batch that decide which stored rows its statement reads.
+#[derive(Debug, Clone, Copy)]
+pub struct BatchFacts {
+    /// The lowest time among its positions.
+    pub earliest: Time,
+    /// Whether a change may have a [`VALID_FROM`], which depends on all older rows of its key.
+    pub has_valid_from: bool,
+}
+
+impl BatchFacts {
+    #[cfg(test)]
+    pub fn since(earliest: Time) -> Self {
+        Self { earliest, has_valid_from: false }
+    }
+}
+
 pub fn merge(
     table: &Table,
     history_columns: &HistoryColumns,
     staged: &impl BatchSql,
-    earliest: Time,
+    facts: BatchFacts,
 ) -> Merge {
     let parts = MergeParts {
-        with: vec![staged.checked_rows(table), events(table, earliest), versions(table)],
+        with: vec![staged.checked_rows(table), events(table, facts), versions(table)],
         source: differences(table),
-        on: same_version(table, earliest),
-        values: values(history_columns),
+        on: same_version(table, facts),
+        values: values(table, history_columns),
         insert_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
         update_if: "NOT _cdc_source._cdc_obsolete".to_owned(),
         delete_if: Some("_cdc_source._cdc_obsolete".to_owned()),
@@ -42,7 +58,7 @@ pub fn merge(
     Merge::new(table, parts)
 }
 
-/// Carries out `Write::ReplaceImages`. `earliest` is as for [`merge`].
+/// Carries out `Write::ReplaceImages`. `earliest` is as in [`BatchFacts`].
 pub fn replace_images(table: &Table, staged: &impl BatchSql, earliest: Time) -> Merge {
     let parts = MergeParts {
         with: vec![staged.checked_rows(table)],
@@ -61,7 +77,8 @@ pub fn replace_images(table: &Table, staged: &impl BatchSql, earliest: Time) -> 
 }
 
 /// Iceberg may detect conflicts by this condition, so it covers every row that the source reads.
-pub(super) fn same_version(table: &Table, earliest: Time) -> String {
+pub(super) fn same_version(table: &Table, facts: BatchFacts) -> String {
+    let earliest = if facts.has_valid_from { Time::MIN } else { facts.earliest };
     format!(
         "{} AND _cdc_target.{START} = _cdc_source.{START}\n  AND {}",
         same_key(table, "_cdc_target", "_cdc_source"),
@@ -70,15 +87,16 @@ pub(super) fn same_version(table: &Table, earliest: Time) -> String {
 }
 
 /// The values of dynaberg's own columns. The dates and the flag are computed from the positions.
-pub(super) fn values(history_columns: &HistoryColumns) -> Vec<(String, String)> {
+pub(super) fn values(table: &Table, history_columns: &HistoryColumns) -> Vec<(String, String)> {
     let source = |name: &str| format!("_cdc_source.{name}");
     let own = [START, POSITION, END, CLOSED_BY, OPENS, REPEATS];
     let dates = [
-        (quoted(&history_columns.from), dates::time_of(&source(START))),
+        (quoted(&history_columns.from), origin::from_value(table)),
         (quoted(&history_columns.to), dates::to_value(history_columns, &source(END))),
         (quoted(&history_columns.active), format!("{} IS NULL", source(END))),
     ];
-    own.into_iter().map(|name| (name.to_owned(), source(name))).chain(dates).collect()
+    let own = own.into_iter().map(|name| (name.to_owned(), source(name)));
+    own.chain(dates).chain(origin::values(table)).collect()
 }
 
 /// Whether the batch can change a version. As a range on one column, this lets Iceberg skip the
@@ -90,20 +108,25 @@ pub(super) fn is_recent(version: &str, earliest: Time) -> String {
 }
 
 /// Joins all that can differ between two versions with the same start. The image is left out,
-/// because the position determines it.
-fn signature(opens: &str, others: [&str; 4]) -> String {
-    format!("array_join(ARRAY[CAST({opens} AS varchar), {}], ' ; ', '')", others.join(", "))
+/// because the position determines it. The start determines the origin, until a late change takes
+/// `valid_from` away.
+fn signature(table: &Table, others: [&str; 4], valid_from: &str) -> String {
+    let is_cleared =
+        table.column(VALID_FROM).map(|_| format!("CAST({valid_from} IS NULL AS varchar)"));
+    let others = others.into_iter().chain(is_cleared.as_deref()).join(", ");
+    format!("array_join(ARRAY[CAST({OPENS} AS varchar), {others}], ' ; ', '')")
 }
 
 /// The batch's changes, and the changes that produced the stored versions of its keys. The event at
 /// a version's start carries its signature, so the table is not read again to compare.
-fn events(table: &Table, earliest: Time) -> String {
+fn events(table: &Table, facts: BatchFacts) -> String {
+    let (checked, valid_from) = origin::checked_valid_from(table, facts, "_cdc_checked", POSITION);
     let stored_image = table
         .image_columns()
         .map(|column| format!("_cdc_stored.{} AS {}", quoted(&column.name), alias(column)));
     format!(
         "_cdc_stored_events AS (
-    SELECT {stored_image}, _cdc_at, {CLOSED_BY}, {OPENS},
+    SELECT {stored_image}, _cdc_at, {CLOSED_BY}, {OPENS}{stored_origin},
       CASE _cdc_nth WHEN 1 THEN {STORED_START} WHEN 2 THEN {STORED_LAST}
         WHEN 3 THEN IF({START} = {END}, {STORED_MARKER}, {STORED_END}) ELSE {STORED_REPEAT} END AS _cdc_priority,
       {signature} AS _cdc_signature
@@ -116,19 +139,37 @@ fn events(table: &Table, earliest: Time) -> String {
       AND {START} IS NOT NULL AND _cdc_at <> '' AND (_cdc_nth = 3 OR {START} IS DISTINCT FROM {END})),
   _cdc_events AS (
     SELECT {image}, {POSITION} AS _cdc_at, {BATCH} AS _cdc_priority, {REMOVAL_CAUSE} IS NOT NULL AS _cdc_removes,
-      {REMOVAL_CAUSE} AS _cdc_cause, IF({REMOVAL_CAUSE} IS NULL, {OPENS}) AS _cdc_proves_change, CAST(NULL AS varchar) AS _cdc_signature
-    FROM _cdc_checked
+      {REMOVAL_CAUSE} AS _cdc_cause, IF({REMOVAL_CAUSE} IS NULL, {OPENS}) AS _cdc_proves_change, CAST(NULL AS varchar) AS _cdc_signature{staged_origin}
+    FROM {checked}
     UNION ALL
     SELECT {image}, _cdc_at, _cdc_priority, _cdc_priority >= {STORED_MARKER}, {CLOSED_BY},
       CASE _cdc_priority WHEN {STORED_START} THEN {OPENS} WHEN {STORED_LAST} THEN false END,
-      IF(_cdc_priority IN ({STORED_START}, {STORED_MARKER}), _cdc_signature)
+      IF(_cdc_priority IN ({STORED_START}, {STORED_MARKER}), _cdc_signature){remembered_origin}
     FROM _cdc_stored_events)",
         stored_image = stored_image.format(", "),
-        signature = signature(OPENS, [POSITION, END, CLOSED_BY, REPEATS]),
+        stored_origin = origin::listed(
+            table,
+            format!("_cdc_stored.{} AS {OPERATION}", origin::stored_operation(table)),
+            VALID_FROM
+        ),
+        staged_origin = origin::listed(
+            table,
+            format!("{} AS {OPERATION}", origin::staged_operation(table)),
+            format!("{valid_from} AS {VALID_FROM}")
+        ),
+        remembered_origin = origin::listed(
+            table,
+            format!(
+                "IF(_cdc_priority = {STORED_START}, {OPERATION}, {})",
+                origin::remembered_operation("_cdc_at")
+            ),
+            format!("IF(_cdc_priority = {STORED_START}, {VALID_FROM})")
+        ),
+        signature = signature(table, [POSITION, END, CLOSED_BY, REPEATS], VALID_FROM),
         target = table_name(&table.name),
         keys = key_aliases(table),
         same_key = same_key(table, "_cdc_stored", "_cdc_touched"),
-        recent = is_recent("_cdc_stored", earliest),
+        recent = is_recent("_cdc_stored", facts.earliest),
         image = table.image_columns().map(alias).join(", "),
     )
 }
@@ -172,8 +213,13 @@ fn versions(table: &Table) -> String {
       first_value(_cdc_proves_change) OVER ({run}) AS {OPENS},
       first_value(_cdc_as_stored) OVER ({run}) AS _cdc_stored_signature,
       nullif(array_join(reverse(max(IF(_cdc_continues AND _cdc_proves_change IS NULL, _cdc_at), {MAX_REPEATS})
-        OVER ({run})), '{REPEATS_SEPARATOR}'), '') AS {REPEATS}
+        OVER ({run})), '{REPEATS_SEPARATOR}'), '') AS {REPEATS}{run_origin}
     FROM _cdc_runs)",
+        run_origin = origin::listed(
+            table,
+            format!("first_value({OPERATION}) OVER ({run}) AS _cdc_run_operation"),
+            format!("IF(_cdc_first = 1, first_value({VALID_FROM}) OVER ({run})) AS _cdc_run_from")
+        ),
         same_values = same_values.format(""),
         update = Closure::Update.as_str(),
     )
@@ -193,12 +239,17 @@ fn differences(table: &Table) -> String {
     format!(
         "SELECT {image},
     IF(_cdc_obsolete, _cdc_at, _cdc_run_start) AS {START}, _cdc_at AS {POSITION},
-    {END}, {CLOSED_BY}, {OPENS}, {REPEATS}, _cdc_obsolete
+    {END}, {CLOSED_BY}, {OPENS}, {REPEATS}, _cdc_obsolete{origin}
   FROM _cdc_versions CROSS JOIN UNNEST(ARRAY[false, true]) AS _cdc_outcome (_cdc_obsolete)
   WHERE IF(_cdc_obsolete,
     _cdc_as_stored IS NOT NULL AND (_cdc_continues OR _cdc_closes),
     _cdc_is_last AND _cdc_stored_signature IS DISTINCT FROM {signature})",
         image = image.format(", "),
-        signature = signature(OPENS, ["_cdc_at", END, CLOSED_BY, REPEATS]),
+        origin = origin::listed(
+            table,
+            format!("IF(NOT _cdc_removes, _cdc_run_operation) AS {OPERATION}"),
+            format!("_cdc_run_from AS {VALID_FROM}")
+        ),
+        signature = signature(table, ["_cdc_at", END, CLOSED_BY, REPEATS], "_cdc_run_from"),
     )
 }

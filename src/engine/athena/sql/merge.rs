@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::{alias, cast_if_nested, quoted, table_name};
+use crate::schema::table::revision;
 use crate::schema::{Column, Table};
 
 /// A MERGE into a table with another number of columns fails with this name in its message.
@@ -103,10 +104,15 @@ impl Merge {
     }
 }
 
-/// A `WITH` entry that nothing reads, but that fails to compile if another writer has added a
-/// column since the table was loaded. The MERGE would leave stale values in that column.
-fn column_count_check(table: &Table) -> String {
+/// `WITH` entries that nothing reads, but that fail to compile if the table has gained a column or
+/// a revision since it was loaded. The MERGE would leave stale values, or follow older rules.
+pub(super) fn column_count_check(table: &Table) -> String {
     let names = (1..=table.columns.len()).map(|number| format!("c{number}")).join(", ");
-    let table = table_name(&table.name);
-    format!("_cdc_known AS (SELECT 1 AS _cdc_one FROM {table} AS {COLUMN_COUNT_CHECK} ({names}))")
+    let name = table_name(&table.name);
+    let revised = revision(&table.columns)
+        .map(|(column, _)| format!(",\n  _cdc_revised AS (SELECT {} FROM {name})", column.name));
+    format!(
+        "_cdc_known AS (SELECT 1 AS _cdc_one FROM {name} AS {COLUMN_COUNT_CHECK} ({names})){}",
+        revised.unwrap_or_default()
+    )
 }

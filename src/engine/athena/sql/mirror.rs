@@ -25,7 +25,8 @@ fn write_tombstones(table: &Table, staged: &impl BatchSql, earliest: Time) -> St
     let now = "CAST(current_timestamp AT TIME ZONE 'UTC' AS timestamp(6))";
     format!(
         "INSERT INTO {tombstones} ({names}, {POSITION}, {WRITTEN_AT})
-WITH {staged}
+WITH {check},
+  {staged}
 SELECT {keys}, _cdc_staged.{POSITION}, {now}
 FROM _cdc_staged LEFT JOIN {tombstones} AS _cdc_tombstone
   ON {same_key} AND _cdc_tombstone.{POSITION} >= _cdc_staged.{POSITION}
@@ -33,6 +34,8 @@ FROM _cdc_staged LEFT JOIN {tombstones} AS _cdc_tombstone
 WHERE {REMOVAL_CAUSE} IS NOT NULL AND _cdc_tombstone.{POSITION} IS NULL",
         tombstones = table_name(&table.name.tombstones()),
         names = key_names(table),
+        // A removal that was planned before an erasure must not store its key afterwards.
+        check = super::merge::column_count_check(table),
         staged = staged.rows(),
         keys = table.key_columns().map(|key| format!("_cdc_staged.{}", alias(key))).format(", "),
         same_key = same_key(table, "_cdc_tombstone", "_cdc_staged"),

@@ -4,6 +4,7 @@
 //! `ddl`. Every alias starts with `_cdc_`, because no attribute's column can.
 
 pub mod adopt;
+pub mod alter;
 pub mod change_table;
 mod dates;
 pub mod ddl;
@@ -12,6 +13,7 @@ pub mod in_order;
 pub mod keys;
 pub mod merge;
 pub mod mirror;
+mod origin;
 pub mod select;
 pub mod stage;
 pub mod table_copy;

@@ -12,7 +12,7 @@ use super::{
 use crate::change::Time;
 use crate::config::TableName;
 use crate::engine::{Selection, Snapshot, Versions};
-use crate::schema::table::{DELETED, END, POSITION, RESCUED, START};
+use crate::schema::table::{DELETED, END, POSITION, RESCUED, START, VALID_FROM};
 use crate::schema::{Column, ColumnType, Table};
 
 /// Which keys a query reads.
@@ -73,7 +73,11 @@ pub fn rows(
             // This sorts above every position of that time, and below those of the next
             // microsecond.
             let bound = text_literal(&format!("{time}~"));
-            conditions.push(format!("{START} < {bound} AND ({END} IS NULL OR {END} > {bound})"));
+            let mut has_begun = format!("{START} < {bound}");
+            if table.column(VALID_FROM).is_some() {
+                has_begun = format!("({has_begun} OR {VALID_FROM} <= {})", time_literal(time));
+            }
+            conditions.push(format!("{has_begun} AND ({END} IS NULL OR {END} > {bound})"));
         }
     }
     if !conditions.is_empty() {

@@ -21,7 +21,8 @@ const HASH_BYTES: usize = 8;
 pub fn version_columns(table: &Table) -> Vec<Column> {
     let texts = [START, POSITION, END, CLOSED_BY, REPEATS].map(|name| (name, ColumnType::String));
     let own = texts.into_iter().chain([OPENS, FIRST].map(|name| (name, ColumnType::Boolean)));
-    table.image_columns().cloned().chain(own.map(|(name, kind)| Column::new(name, kind))).collect()
+    let stored = table.image_columns().chain(table.origin_columns());
+    stored.cloned().chain(own.map(|(name, kind)| Column::new(name, kind))).collect()
 }
 
 /// A Hive table over Parquet files of one schema. It is never altered: another schema or another

@@ -9,7 +9,8 @@ use super::mirror::{MergeFacts, MirrorSize, Removals};
 use super::stage::{ReadOnce, StagedBatch, StagingTable};
 use super::*;
 use crate::config::{HistoryColumns, Mode, Warehouse};
-use crate::schema::table::{Format, Tracking};
+use crate::schema::Tracking;
+use crate::schema::table::Format;
 
 fn warehouse(location: &str) -> Warehouse {
     Warehouse(location.parse().unwrap())
@@ -70,7 +71,12 @@ fn merges_of_300_columns_with_long_names_fit_athenas_limit() {
         let table = table(std::iter::once(key).chain((1..300).map(column)).collect());
         let stage = StagingTable::for_changes(&warehouse("s3://b"), &table);
         let staged = StagedBatch { stage, id: Uuid::nil(), rows: 1 };
-        let history = history::merge(&table, &HistoryColumns::default(), &staged, Time::EPOCH);
+        let history = history::merge(
+            &table,
+            &HistoryColumns::default(),
+            &staged,
+            history::BatchFacts::since(Time::EPOCH),
+        );
         let facts = MergeFacts {
             earliest: Time::EPOCH,
             removals: Removals::KeysOnly,
@@ -93,8 +99,11 @@ fn a_historys_short_merge_fits_wherever_its_full_one_does() {
         let staged = |stage| StagedBatch { stage, id: Uuid::nil(), rows: 1 };
         let [changes, versions] = [StagingTable::for_changes, StagingTable::for_versions]
             .map(|stage| staged(stage(&warehouse("s3://b"), &table)));
-        let full = history::merge(&table, &dates, &changes, Time::EPOCH).statements(&table);
-        let short = in_order::merge(&table, &dates, &versions, Time::EPOCH);
+        let full =
+            history::merge(&table, &dates, &changes, history::BatchFacts::since(Time::EPOCH))
+                .statements(&table);
+        let short =
+            in_order::merge(&table, &dates, &versions, history::BatchFacts::since(Time::EPOCH));
         assert_eq!(short.len(), 1);
         assert!(short[0].sql.len() <= full[0].sql.len().max(262_144), "names of {length}");
     }

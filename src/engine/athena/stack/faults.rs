@@ -4,13 +4,16 @@ use futures::FutureExt;
 use serde_json::Value;
 
 use super::mirror::put;
-use super::{Fixture, batch};
+use super::{Fixture, batch, text};
 use crate::catalog::glue;
 use crate::change::Time;
 use crate::engine::athena::sql::mirror::{self, MergeFacts, MirrorSize, Removals};
 use crate::engine::athena::sql::select::{self, Keys};
 use crate::engine::athena::sql::stage::{ReadOnce, StagedBatch, StagingTable};
 use crate::engine::{Engine, Selection, Write};
+use crate::error::ErrorKind;
+use crate::schema::table::POSITION;
+use crate::schema::{ColumnType, NewField};
 
 #[tokio::test]
 #[ignore = "needs the stack: run make test"]
@@ -97,4 +100,19 @@ async fn cancel_stops_a_query_whose_caller_was_dropped_before_it_had_an_id() {
     let queries: Vec<Value> = serde_json::from_reader(reply.into_body().into_reader()).unwrap();
     let query = queries.iter().find(|query| query["sql"] == slow).unwrap();
     assert_eq!(query["state"], "CANCELLED");
+}
+
+#[tokio::test]
+#[ignore = "needs the stack: run make test"]
+async fn a_writer_that_has_not_seen_a_new_field_gets_a_conflict() {
+    let fixture = Fixture::new(&[("id", "string"), ("home", "struct<a:int>")], None).await;
+    let (name, parent) = (&fixture.table.name, vec!["home".to_owned()]);
+    let fields = &[NewField { parent, name: "b".into(), kind: ColumnType::Int }];
+    let _ = fixture.write(Write::AddFields { name, fields }).await;
+    let row = vec![("id", text("a")), (POSITION, text("2024-01-01 00:00:00.000000|1|001:1"))];
+    let batch = &batch(&fixture.table.batch_columns(), &[row]);
+    for write in [Write::AddFields { name, fields }, Write::Merge { table: &fixture.table, batch }]
+    {
+        assert_eq!(fixture.engine.write(write).await.unwrap_err().kind(), ErrorKind::Conflict);
+    }
 }

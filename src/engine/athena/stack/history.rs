@@ -6,20 +6,22 @@ use itertools::{Itertools, iproduct};
 use rand::prelude::*;
 
 use super::{Fixture, Row, batch, text, time};
-use crate::change::versions::{Closure, Event, Step, Version, derive};
-use crate::change::{Position, Time};
+use crate::change::versions::{Closure, Event, Origin, Step, Version, derive};
+use crate::change::{Operation, Position, Time};
 use crate::config::{End, HistoryColumns};
 use crate::engine::athena::sql::history;
 use crate::engine::athena::sql::stage::StagingTable;
 use crate::engine::{Selection, Versions, Write};
 use crate::schema::Cell;
-use crate::schema::table::{CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, START};
+use crate::schema::table::{
+    CLOSED_BY, END, OPENS, POSITION, REMOVAL_CAUSE, REPEATS, START, VALID_FROM,
+};
 
 const COLUMNS: [(&str, &str); 4] =
     [("id", "int"), ("select", "string"), ("1st", "array<map<string,int>>"), ("note", "int")];
 
 /// One of four states of the tracked columns, and an untracked note.
-type Image = (u8, i32);
+pub type Image = (u8, i32);
 
 fn image_cells((state, note): Image) -> Row<'static> {
     let nested = |value| Cell::Array(vec![Cell::Null, Cell::Map(vec![(text("k"), value)])]);
@@ -36,8 +38,15 @@ fn flag(value: Option<bool>) -> Cell<'static> {
     value.map_or(Cell::Null, Cell::Boolean)
 }
 
+/// Most tables here have no columns for these.
+fn origin_cells(Origin { operation, valid_from }: Origin) -> Row<'static> {
+    let operation = Cell::text(operation.map(Operation::as_str));
+    vec![("operation", operation), (VALID_FROM, Cell::time(valid_from))]
+}
+
 fn change_row<'a>(id: i32, event: &Event<'a, Image>) -> Row<'a> {
     let mut row = vec![("id", Cell::Int(id)), (POSITION, text(event.position))];
+    row.extend(origin_cells(event.origin));
     match event.step {
         Step::Put { opens } => {
             row.extend(image_cells(event.image).into_iter().chain([(OPENS, flag(opens))]))
@@ -50,7 +59,8 @@ fn change_row<'a>(id: i32, event: &Event<'a, Image>) -> Row<'a> {
 fn version_row<'a>(dates: &'a HistoryColumns, id: i32, version: &Version<'a, Image>) -> Row<'a> {
     let mut row = vec![
         ("id", Cell::Int(id)),
-        (&dates.from, Cell::time(Position::time_of(version.start))),
+        (&dates.from, Cell::time(version.valid_from())),
+        ("changed_at", Cell::time(version.changed_at())),
         (&dates.to, Cell::time(dates.to_value(version.end.and_then(Position::time_of)))),
         (&dates.active, Cell::Boolean(version.end.is_none())),
         (START, text(version.start)),
@@ -60,20 +70,21 @@ fn version_row<'a>(dates: &'a HistoryColumns, id: i32, version: &Version<'a, Ima
         (OPENS, flag(version.opens)),
         (REPEATS, Cell::text(Some(version.repeats.join(";")).filter(|all| !all.is_empty()))),
     ];
+    row.extend(origin_cells(version.origin));
     row.extend(image_cells(version.image).into_iter().filter(|_| !version.is_marker()));
     row
 }
 
 /// Applies batches to the table and to `derive` alike.
-struct Model<'a> {
-    fixture: Fixture,
-    versions: BTreeMap<i32, Vec<Version<'a, Image>>>,
+pub struct Model<'a> {
+    pub fixture: Fixture,
+    pub versions: BTreeMap<i32, Vec<Version<'a, Image>>>,
     /// Merges as a wide table would, one clause at a time.
     in_steps: bool,
 }
 
 impl<'a> Model<'a> {
-    async fn new(history_columns: HistoryColumns) -> Self {
+    pub async fn new(history_columns: HistoryColumns) -> Self {
         let fixture = Fixture::new(&COLUMNS, Some(history_columns)).await;
         Self { fixture, versions: BTreeMap::new(), in_steps: false }
     }
@@ -85,7 +96,7 @@ impl<'a> Model<'a> {
     }
 
     /// Returns how many rows were written, and how many came out different.
-    async fn apply(&mut self, mut changes: Vec<(i32, Event<'a, Image>)>) -> (u64, u64) {
+    pub async fn apply(&mut self, mut changes: Vec<(i32, Event<'a, Image>)>) -> (u64, u64) {
         changes.sort_by_key(|(id, event)| (*id, event.position));
         changes.dedup_by_key(|(id, event)| (*id, event.position));
         let printed = |model: &Self| -> BTreeMap<_, _> {
@@ -116,7 +127,8 @@ impl<'a> Model<'a> {
             batch(&table.batch_columns(), rows),
         );
         let staged = engine.staging.put(stage, &changes).await.unwrap();
-        let merge = history::merge(table, table.history.as_ref().unwrap(), &staged, Time::MIN);
+        let facts = history::BatchFacts::since(Time::MIN);
+        let merge = history::merge(table, table.history.as_ref().unwrap(), &staged, facts);
         let steps = merge.in_steps(1);
         let mut written = 0;
         for step in steps[..2].iter().chain(&steps) {
@@ -127,14 +139,14 @@ impl<'a> Model<'a> {
     }
 
     /// As `apply`, and returns whether the statement for batches in order was enough.
-    async fn guess(&mut self, changes: Vec<(i32, Event<'a, Image>)>) -> bool {
+    pub async fn guess(&mut self, changes: Vec<(i32, Event<'a, Image>)>) -> bool {
         self.fixture.engine.in_order_backoff = Default::default();
         let (written, different) = self.apply(changes).await;
         assert_eq!(written, different);
         self.fixture.engine.in_order_backoff.should_try_in_order_merge(&self.fixture.table.name)
     }
 
-    async fn check(&self) {
+    pub async fn check(&self) {
         self.fixture.assert_holds(&self.rows().into_values().collect_vec()).await;
     }
 }
@@ -149,10 +161,10 @@ fn positions(count: i64) -> Vec<String> {
 }
 
 fn put(position: &str, image: Image) -> Event<'_, Image> {
-    Event { position, step: Step::Put { opens: None }, image }
+    Event { position, step: Step::Put { opens: None }, origin: Origin::default(), image }
 }
 
-fn random_change<'a>(random: &mut StdRng, id: i32, position: &'a str) -> Event<'a, Image> {
+pub fn random_change<'a>(random: &mut StdRng, id: i32, position: &'a str) -> Event<'a, Image> {
     let step = match random.random_range(0..9) {
         0 => Step::Remove(Some(Closure::Delete)),
         1 => Step::Remove(Some(Closure::Expiry)),
@@ -161,7 +173,7 @@ fn random_change<'a>(random: &mut StdRng, id: i32, position: &'a str) -> Event<'
         _ => Step::Put { opens: None },
     };
     let image = (random.random_range(0..=id as u8 % 4), random.random_range(0..99));
-    Event { position, step, image }
+    Event { position, step, origin: Origin::default(), image }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod cost;
 mod dry_run;
 mod faults;
+mod first_versions;
 mod history;
 mod mirror;
 
@@ -43,7 +44,7 @@ impl Fixture {
         let engine = Athena::new(&settings, Store::default());
 
         let name: TableName = format!("{database}.order").parse().unwrap();
-        let tracking = crate::schema::table::Tracking::Except(["note".to_owned()].into());
+        let tracking = crate::schema::Tracking::Except(["note".to_owned()].into());
         let mode = if history.is_some() { Mode::Scd2 } else { Mode::Upsert };
         let format = Format::new(mode, [columns[0].0.to_owned()], &tracking);
         let columns = columns

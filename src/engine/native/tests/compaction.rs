@@ -80,3 +80,16 @@ async fn a_compaction_that_cannot_commit_removes_its_files() {
     assert!(mirror.engine.finish_rewrite(rewrite).await.is_err());
     assert_eq!(mirror.files("data").len(), 2);
 }
+
+#[tokio::test]
+async fn a_compaction_whose_files_a_purge_has_deleted_does_not_commit() {
+    let mirror = Fixture::new(Mode::Upsert, &[]).await;
+    mirror.merge(&[(1, 1, Some("a"))]).await;
+    mirror.merge(&[(2, 1, Some("b"))]).await;
+    let rewrite = mirror.begin_compaction().await;
+    mirror.write(Write::Purge { name: &mirror.table.name }).await;
+    assert_eq!(mirror.files("data").len(), 2);
+    let _ = mirror.engine.finish_rewrite(rewrite).await.unwrap();
+    assert_eq!(mirror.values().await, ["a", "b"]);
+    assert_eq!(mirror.file_counts().await.data_files, 2);
+}

@@ -1,6 +1,7 @@
 //! The native engine at the `Engine` trait, on local disk.
 
 mod compaction;
+mod first_versions;
 mod late_changes;
 mod maintenance;
 mod merging;
@@ -18,7 +19,8 @@ use crate::change::{Position, Time};
 use crate::config::{EngineKind, HistoryColumns, Location, Mode, Options, Warehouse};
 use crate::engine::{Engine, FileCounts, Inspect, Selection, Write, Written};
 use crate::error::Result;
-use crate::schema::table::{Format, POSITION, REMOVAL_CAUSE, Tracking};
+use crate::schema::Tracking;
+use crate::schema::table::{Format, POSITION, REMOVAL_CAUSE};
 use crate::schema::{Cell, Column, ColumnBuilder, Table, arrow_schema, value_at};
 use crate::store::Store;
 

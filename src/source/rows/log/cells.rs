@@ -1,9 +1,9 @@
 //! The cells that describe a change: its operation, its time and its sequence number.
 
-use crate::change::{Number, Time, Value};
+use crate::change::{Number, Time, Value, epoch_time};
 use crate::error::Error;
+use crate::source::Progress;
 use crate::source::rows::spelling::is_local_date;
-use crate::source::{Progress, epoch_time};
 
 /// This is in early 1973. A smaller number is more likely a counter than a time.
 const PLAUSIBLE_MICROS: i64 = 100_000_000_000_000;

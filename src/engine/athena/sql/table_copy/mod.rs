@@ -16,13 +16,13 @@ use super::{
 };
 use crate::change::verdict::Verdict;
 use crate::change::versions::Closure;
-use crate::change::{Position, Time};
+use crate::change::{Operation, Position, Time};
 use crate::config::{OnDelete, TableName};
 use crate::schema::table::{
-    CLOSED_BY, DELETED, END, HAS_OLD_IMAGE, OPENS, POSITION, REMOVAL_CAUSE, RESCUED, RESCUED_HASH,
-    START,
+    CLOSED_BY, DELETED, END, HAS_OLD_IMAGE, OPENS, POSITION, REMOVAL_CAUSE, RESCUED_HASH, START,
+    VALID_FROM,
 };
-use crate::schema::{Column, Table};
+use crate::schema::{Column, MetadataRole, Table};
 
 fn null(column: &Column) -> String {
     format!("CAST(NULL AS {})", type_name(&column.kind))
@@ -225,10 +225,20 @@ impl BatchSql for Differences<'_> {
             REMOVAL_CAUSE => format!("IF({is_gone}, '{}')", Closure::Delete.as_str()),
             OPENS | HAS_OLD_IMAGE | RESCUED_HASH => null(column),
             DELETED => "NOT _cdc_is_copied".to_owned(),
-            name if name == RESCUED || copy.table.data_columns().any(|data| data.name == name) => {
-                alias(column)
-            }
-            _load_time => time_literal(Time::now()),
+            VALID_FROM => copy.valid_from.map_or_else(
+                || null(column),
+                |time| format!("IF(_cdc_is_copied, {})", time_literal(time)),
+            ),
+            _ => match copy.table.role_of(column) {
+                None => alias(column),
+                Some(MetadataRole::ChangedAt) => time_literal(position.time()),
+                Some(MetadataRole::LoadedAt) => time_literal(Time::now()),
+                Some(MetadataRole::Operation) => format!(
+                    "CAST(IF(_cdc_is_copied, '{}', '{}') AS varchar)",
+                    Operation::Backfill.as_str(),
+                    Operation::Delete.as_str()
+                ),
+            },
         };
         let columns = copy.table.batch_columns();
         let values = columns.iter().map(|column| format!("{} AS {}", value(column), alias(column)));
