@@ -29,9 +29,7 @@ SCHEDULED = {"merge": MINUTES / MERGE_MINUTES, "maintain": MINUTES / MAINTENANCE
 # List prices in us-east-1, in dollars.
 PER_MB_SCANNED, PER_S3_WRITE, PER_S3_READ, PER_GLUE_REQUEST = 5e-6, 5e-6, 0.4e-6, 1e-6
 PER_GB_SECOND, PER_INVOCATION, PER_GB_STORED, PER_KB_OF_LOG = 1.66667e-5, 0.2e-6, 0.023, 0.5e-6
-# Seven alarms, a metric that always has a value, and one that has one in maintenance's hours.
-LEAN_MONITORING = 7 * 0.10 + 0.30 + 0.30 * 60 / MAINTENANCE_MINUTES
-# Lambda gives a whole core to this much memory, so a second of CPU costs the same at any size.
+# Lambda gives a whole core to this much memory, so up to it a second of CPU costs the same.
 GB_PER_CORE = 1.769
 # These are assumed, since the local stack says nothing of AWS's speed.
 SECONDS_PER_REQUEST, SECONDS_PER_STATEMENT, MB_SCANNED_PER_SECOND = 0.03, 10, 100
@@ -118,6 +116,32 @@ def at_size(small: Metered, large: Metered, step: str, megabytes: float) -> Usag
     return grown | {name: large.steps[step][name] for name in fixed}
 
 
+def lean_monitoring(maintenance_minutes: int) -> float:
+    """Seven alarms, a metric that always has a value, and one with one in maintenance's hours."""
+    return 7 * 0.10 + 0.30 + 0.30 * min(60 / maintenance_minutes, 1)
+
+
+def lambda_seconds(use: Usage, megabytes: int) -> float:
+    """A step has at most one core, and waits for one request at a time."""
+    requests = use["S3 writes"] + use["S3 reads"] + use["Glue requests"]
+    in_athena = use["statements"] * SECONDS_PER_STATEMENT
+    in_athena += use["MB scanned"] / MB_SCANNED_PER_SECOND
+    waiting = in_athena or requests * SECONDS_PER_REQUEST
+    return use["CPU seconds"] * max(GB_PER_CORE * 1024 / megabytes, 1) + waiting
+
+
+def charge(bill: defaultdict[str, float], use: Usage, count: float, megabytes: int) -> None:
+    """Adds `count` runs of a step, in a function with that much memory."""
+    # This errs upwards, since a statement that reads more than the least pays no extra.
+    billed = use["MB scanned"] + use["billed statements"] * LEAST_BILLED_BYTES / 1e6
+    gb_seconds = lambda_seconds(use, megabytes) * megabytes / 1024
+    bill["Athena"] += count * billed * PER_MB_SCANNED
+    bill["Lambda"] += count * (gb_seconds * PER_GB_SECOND + PER_INVOCATION)
+    bill["S3 requests"] += count * (use["S3 writes"] * PER_S3_WRITE + use["S3 reads"] * PER_S3_READ)
+    bill["Glue"] += count * use["Glue requests"] * PER_GLUE_REQUEST
+    bill["CloudWatch"] += count * (use["KB of log"] + LAMBDAS_OWN_KB_OF_LOG) * PER_KB_OF_LOG
+
+
 def month(small: Metered, large: Metered, deployment: Deployment, mode: str) -> dict[str, float]:
     busy = deployment.busy_minutes
     runs = SCHEDULED | {
@@ -127,22 +151,8 @@ def month(small: Metered, large: Metered, deployment: Deployment, mode: str) -> 
     }
     bill = defaultdict[str, float](float)
     for step, count in runs.items():
-        use = at_size(small, large, step, deployment.megabytes)
-        # This errs upwards, since a statement that reads more than the least pays no extra.
-        billed = use["MB scanned"] + use["billed statements"] * LEAST_BILLED_BYTES / 1e6
-        requests = use["S3 writes"] + use["S3 reads"] + use["Glue requests"]
-        in_athena = use["statements"] * SECONDS_PER_STATEMENT
-        in_athena += use["MB scanned"] / MB_SCANNED_PER_SECOND
-        waiting = in_athena or requests * SECONDS_PER_REQUEST
-        gb_seconds = use["CPU seconds"] * GB_PER_CORE + waiting * MEMORY_MEGABYTES / 1024
-        bill["Athena"] += count * billed * PER_MB_SCANNED
-        bill["Lambda"] += count * (gb_seconds * PER_GB_SECOND + PER_INVOCATION)
-        bill["S3 requests"] += count * (
-            use["S3 writes"] * PER_S3_WRITE + use["S3 reads"] * PER_S3_READ
-        )
-        bill["Glue"] += count * use["Glue requests"] * PER_GLUE_REQUEST
-        bill["CloudWatch"] += count * (use["KB of log"] + LAMBDAS_OWN_KB_OF_LOG) * PER_KB_OF_LOG
-    bill["CloudWatch"] += LEAN_MONITORING
+        charge(bill, at_size(small, large, step, deployment.megabytes), count, MEMORY_MEGABYTES)
+    bill["CloudWatch"] += lean_monitoring(MAINTENANCE_MINUTES)
     # Snapshots keep three days of merged rows and of compacted copies, and changes stay for seven.
     copies = 1 + 3 * 24 * 60 / MAINTENANCE_MINUTES
     stored = deployment.megabytes / 1000 * copies + deployment.changes_gb * (3 + 7) / 30
@@ -166,6 +176,8 @@ def cost(folder: Path) -> None:
             for step, usage in large.steps.items():
                 row(step, *(f"{small.steps[step][it]:.3g}; {usage[it]:.3g}" for it in usage))
             for deployment in DEPLOYMENTS:
+                if (engine, mode, deployment.name) == ("native", "upsert", "busy"):
+                    continue  # `native-busy` meters this one at its real size.
                 bill = month(small, large, deployment, mode)
                 items = (f"{name} ${dollars:.2f}" for name, dollars in bill.items())
                 row(f"a month, {deployment.name}", f"${sum(bill.values()):.2f}", *items)

@@ -2,20 +2,33 @@
 
 import json
 import os
+import socket
 import subprocess
 import time
+import urllib.request
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import duckdb
 from pyiceberg.catalog import Catalog, load_catalog
 
 from workload import Row
 
 RELEASE = "target/x86_64-unknown-linux-gnu/release"
 BINARIES = Path(os.environ.get("DYNABERG_BENCH_BINARIES", RELEASE)).resolve()
+ROOT = Path(__file__).resolve().parents[1]
+STACK_DIR = Path(os.environ.get("DYNABERG_STACK_DIR") or ROOT / ".stack").resolve()
+MODES = {"upsert": "mirror", "scd2": "history"}
+START_SECONDS = 300
+NO_AWS = {
+    "AWS_ACCESS_KEY_ID": "none",
+    "AWS_SECRET_ACCESS_KEY": "none",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 @dataclass
@@ -30,6 +43,43 @@ def peak_megabytes(process: "subprocess.Popen[bytes]") -> float:
     status = Path(f"/proc/{process.pid}/status").read_text()
     peaks = [line.split()[1] for line in status.splitlines() if line.startswith("VmHWM")]
     return int(peaks[0]) * 1024 / 1e6 if peaks else 0.0
+
+
+def cpu_seconds(process: "subprocess.Popen[bytes]") -> float:
+    """By the clock that `clock_getcpuclockid` names, since /proc counts only hundredths."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def environment() -> dict[str, str]:
+    """Work on local disk needs no stack, and must not reach the user's AWS account without one."""
+    if "DYNABERG_TEST_BUCKET" in os.environ:
+        return dict(os.environ)
+    return {name: it for name, it in os.environ.items() if not name.startswith("AWS_")} | NO_AWS
+
+
+def duckdb_connection() -> Any:
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def answers(url: str) -> bool:
+    try:
+        with urllib.request.urlopen(url):
+            return True
+    except OSError:
+        return False
+
+
+def await_server(process: "subprocess.Popen[bytes]", is_ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise SystemExit(f"a server did not start: {process.args!r}")
+        time.sleep(0.2)
 
 
 class Lake:
@@ -67,15 +117,34 @@ class Lake:
 
     def catalog(self) -> Catalog:
         if self.on_s3:
+            endpoint = os.environ["AWS_ENDPOINT_URL"]
             # Without a region, PyArrow asks the real S3 for the bucket's.
             s3 = {
-                "s3.endpoint": os.environ["AWS_ENDPOINT_URL"],
+                "s3.endpoint": os.environ.get("AWS_ENDPOINT_URL_S3", endpoint),
+                "s3.access-key-id": os.environ["AWS_ACCESS_KEY_ID"],
+                "s3.secret-access-key": os.environ["AWS_SECRET_ACCESS_KEY"],
                 "s3.region": os.environ["AWS_REGION"],
             }
             return load_catalog("glue", type="glue", **s3)
         Path(self.warehouse).mkdir(exist_ok=True)
         uri = f"sqlite:///{self.warehouse}/catalog.db"
         return load_catalog("dynaberg", uri=uri, warehouse=f"file://{self.warehouse}")
+
+    def summary(self) -> Any:
+        snapshot = self.catalog().load_table(self.table).current_snapshot()
+        assert snapshot
+        return snapshot.summary
+
+    def live_megabytes(self) -> float:
+        return int(self.summary()["total-files-size"]) / 1e6
+
+    def data_files(self) -> dict[str, int]:
+        """The rows of each, deleted ones included."""
+        tasks = self.catalog().load_table(self.table).scan().plan_files()
+        return {task.file.file_path: task.file.record_count for task in tasks}
+
+    def rows_written_since(self, earlier_files: dict[str, int]) -> int:
+        return sum(rows for path, rows in self.data_files().items() if path not in earlier_files)
 
     def check(self, expected: list[Row]) -> None:
         """No time counts until PyIceberg has read the right rows."""

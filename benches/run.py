@@ -1,23 +1,32 @@
-"""Runs the benchmarks named as arguments, or all of them, and prints a Markdown table."""
+"""Runs the benchmarks named as arguments, or the usual ones, and prints a Markdown table."""
 
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import busy
 import cost
 import extremes
+import fetched
 import function
+import huge
 import maintenance
 import memory
+import readers
+import scale
 import small_batch
 import soak
 import speed
 
-BENCHMARKS = {
+USUAL: dict[str, Callable[[Path], object]] = {
     "native-speed": speed.native,
     "athena-speed": speed.athena,
     "native-batch": small_batch.native,
+    "native-scale": scale.native,
+    "native-s3": fetched.native,
+    "native-readers": readers.native,
     "athena-batch": small_batch.athena,
     "latency": small_batch.latency,
     "lambda": function.function,
@@ -32,6 +41,9 @@ BENCHMARKS = {
     "replay-memory": memory.replay,
     "snapshot-memory": memory.snapshot,
 }
+# These take tens of gigabytes of disk, so they run only when they are named.
+LARGE: dict[str, Callable[[Path], object]] = {"native-huge": huge.native, "native-busy": busy.native}
+BENCHMARKS = USUAL | LARGE
 
 
 def main() -> None:
@@ -40,7 +52,7 @@ def main() -> None:
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         raise SystemExit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
     print("| Case | dynaberg | Against | Ratio |\n|---|---|---|---|")
-    for name in sys.argv[1:] or BENCHMARKS:
+    for name in sys.argv[1:] or USUAL:
         with tempfile.TemporaryDirectory() as folder:
             BENCHMARKS[name](Path(folder))
 

@@ -6,10 +6,9 @@ import subprocess
 import tempfile
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from typing import Any, Self
 
-from harness import BINARIES, Lake, peak_megabytes
+from harness import BINARIES, Lake, cpu_seconds, environment, peak_megabytes
 
 MEMORY_MEGABYTES = 256
 TIMEOUT_SECONDS = 900
@@ -49,13 +48,16 @@ class Handler(BaseHTTPRequestHandler):
 class Function:
     """`settings` are its variables, without `DYNABERG_`. An invocation that fails ends the run."""
 
-    def __init__(self, lake: Lake, **settings: str) -> None:
+    def __init__(self, lake: Lake, megabytes: int = MEMORY_MEGABYTES, /, **settings: str) -> None:
+        # As on Lambda, a new instance finds nothing that an earlier one left.
+        self.temporary = tempfile.TemporaryDirectory()
         self.runtime = Runtime(("127.0.0.1", 0), Handler)
         variables = {
             "AWS_LAMBDA_RUNTIME_API": f"127.0.0.1:{self.runtime.server_port}",
             "AWS_LAMBDA_FUNCTION_NAME": "bench",
             "AWS_LAMBDA_FUNCTION_VERSION": "1",
-            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(MEMORY_MEGABYTES),
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(megabytes),
+            "TMPDIR": self.temporary.name,
             "MIMALLOC_PURGE_DELAY": "0",  # As the template sets it.
             "DYNABERG_TABLE": lake.table,
             "DYNABERG_WAREHOUSE": lake.warehouse,
@@ -63,7 +65,7 @@ class Function:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the function)
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
-            [BINARIES / "dynaberg-lambda"], env=os.environ | variables, stdout=self.log
+            [BINARIES / "dynaberg-lambda"], env=environment() | variables, stdout=self.log
         )
 
     def __enter__(self) -> Self:
@@ -74,6 +76,7 @@ class Function:
         self.process.wait()
         self.runtime.server_close()
         self.log.close()
+        self.temporary.cleanup()
 
     def invoke(self, payload: bytes) -> Any:
         self.runtime.payload, self.runtime.reply = payload, None
@@ -98,9 +101,7 @@ class Function:
         return peak_megabytes(self.process)
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
-        user, system = fields[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.process)
 
     def log_bytes(self) -> int:
         return os.fstat(self.log.fileno()).st_size

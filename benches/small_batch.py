@@ -58,9 +58,7 @@ def scanned(run: Finished) -> float:
 def athena(folder: Path) -> None:
     work = Workload(1_000_000)
     lake = loaded(folder, work, "upsert", on_s3=True)
-    snapshot = lake.catalog().load_table(lake.table).current_snapshot()
-    assert snapshot and snapshot.summary
-    size = int(snapshot.summary["total-files-size"] or 0) / 1e6
+    size = lake.live_megabytes()
     for case, has_old_images in (("", True), (", no old images", False)):
         work.has_old_images = has_old_images
         read = scanned(batch(folder, lake, work, *ATHENA))

@@ -25,6 +25,8 @@ class Workload:
     seed: int = 7
     serial: int = 0
     has_old_images: bool = True
+    # Without one, `sk` is an ordinary attribute. `pk` is unique by itself either way.
+    has_sort_key: bool = True
     live: dict[Key, tuple[int, str]] = field(default_factory=dict)
     closed: list[Row] = field(default_factory=list)
 
@@ -46,7 +48,8 @@ class Workload:
 
     def change(self, key: Key, removes: bool) -> str:
         self.serial += 1
-        keys = f'"pk":{{"S":"{key[0]}"}},"sk":{{"S":"{key[1]}"}}'
+        partition_key = f'"pk":{{"S":"{key[0]}"}}'
+        keys = f'{partition_key},"sk":{{"S":"{key[1]}"}}'
         images = ""
         if old := self.live.pop(key, None):
             self.closed.append((*key, old[0]))
@@ -55,13 +58,7 @@ class Workload:
             self.live[key] = (self.serial, self.attributes())
             images += f',"NewImage":{{{keys},{self.live[key][1]}}}'
         name = "REMOVE" if removes else "MODIFY" if old else "INSERT"
-        return (
-            f'{{"eventID":"{self.serial:032x}","eventName":"{name}","eventVersion":"1.1",'
-            f'"eventSource":"aws:dynamodb","awsRegion":"us-east-1","eventSourceARN":"{ARN}",'
-            f'"dynamodb":{{"ApproximateCreationDateTime":{START + self.serial // 100},'
-            f'"Keys":{{{keys}}}{images},"SequenceNumber":"{10**20 + self.serial}",'
-            f'"SizeBytes":300,"StreamViewType":"NEW_AND_OLD_IMAGES"}}}}'
-        )
+        return record(self.serial, name, keys if self.has_sort_key else partition_key, images)
 
     def attributes(self) -> str:
         bits = self.random.getrandbits
@@ -77,6 +74,16 @@ class Workload:
 
     def versions(self) -> list[Row]:
         return sorted(self.closed + self.mirror())
+
+
+def record(serial: int, name: str, keys: str, images: str) -> str:
+    return (
+        f'{{"eventID":"{serial:032x}","eventName":"{name}","eventVersion":"1.1",'
+        f'"eventSource":"aws:dynamodb","awsRegion":"us-east-1","eventSourceARN":"{ARN}",'
+        f'"dynamodb":{{"ApproximateCreationDateTime":{START + serial // 100},'
+        f'"Keys":{{{keys}}}{images},"SequenceNumber":"{10**20 + serial}",'
+        f'"SizeBytes":300,"StreamViewType":"NEW_AND_OLD_IMAGES"}}}}'
+    )
 
 
 def event(records: Iterable[str]) -> str:

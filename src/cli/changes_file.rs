@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::jobs::snapshot::Listing;
 use crate::source::Input;
 use crate::source::copy::Source;
-use crate::source::copy::spool::temporary_file;
+use crate::store::local::temporary_file;
 
 /// The file is replaced only by a whole list.
 pub struct ChangesFile {

@@ -32,7 +32,7 @@ pub use history::HistoryColumns;
 pub use location::Location;
 pub use metadata_columns::{BackfillFrom, MetadataColumns};
 pub use modes::Modes;
-pub use options::Options;
+pub use options::{DEFAULT_BATCH_SIZE, Options};
 pub use partition::{Partition, Transform};
 pub use selection::{Glob, Patterns, Selection};
 pub use table_name::TableName;

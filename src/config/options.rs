@@ -12,7 +12,7 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-const DEFAULT_BATCH_SIZE: usize = 50_000;
+pub const DEFAULT_BATCH_SIZE: usize = 50_000;
 /// Well past the 24 hours for which a stream can deliver a late change.
 const DEFAULT_TOMBSTONE_SECS: u64 = 7 * 24 * 3_600;
 

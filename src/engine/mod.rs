@@ -10,6 +10,7 @@ pub mod native;
 mod retention;
 mod retrying;
 mod rows;
+pub mod sort;
 pub mod table_copy;
 mod versions;
 
@@ -29,7 +30,7 @@ use self::erasure::{ErasedKeys, Traces};
 use self::native::Native;
 pub use self::retention::DEFAULT_RETENTION;
 pub use self::retrying::{Retrying, read_all, read_with};
-pub use self::rows::reshaped;
+pub use self::rows::{replaced, reshaped};
 use self::table_copy::{CopyCheck, CopyComparison, TableCopy};
 use crate::change::Time;
 use crate::config::{EngineKind, Partition, Settings, TableName};

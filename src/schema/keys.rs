@@ -94,3 +94,26 @@ pub fn key_value(column: &Column, text: &str) -> Value {
     }
     .unwrap_or_else(|| text.into())
 }
+
+/// Sorts by keys in the form of [`comparable_rows`], and those with one key by `tie`.
+pub fn sorted_by_key<'a, T: Copy, Tie: Ord>(
+    items: impl Iterator<Item = T> + Clone,
+    key: impl Fn(T) -> &'a [u8],
+    tie: impl Fn(T) -> Tie,
+) -> Vec<T> {
+    // Most comparisons are settled by the first bytes that differ, without a visit to the key.
+    let first = items.clone().next().map(&key).unwrap_or_default();
+    let shared = items.clone().fold(first.len(), |shared, item| {
+        first[..shared].iter().zip(key(item)).take_while(|(a, b)| a == b).count()
+    });
+    let head = |item| {
+        let bytes = key(item)[shared..].iter().chain(&[0; 8]).take(8);
+        bytes.fold(0, |head, byte| head << 8 | u64::from(*byte))
+    };
+    let mut order: Vec<_> = items.map(|item| (head(item), item)).collect();
+    order.sort_unstable_by_key(|(head, _)| *head);
+    for alike in order.chunk_by_mut(|a, b| a.0 == b.0) {
+        alike.sort_unstable_by_key(|(_, item)| (key(*item), tie(*item)));
+    }
+    order.into_iter().map(|(_, item)| item).collect()
+}

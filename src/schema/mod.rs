@@ -31,7 +31,7 @@ mod wider_type;
 pub use cell::{Cell, ColumnBuilder, members_at, value_at};
 pub use fit::Fitting;
 pub use infer::{Inference, MAX_DATA_COLUMNS};
-pub use keys::{KeyBuilder, comparable_rows, key_value};
+pub use keys::{KeyBuilder, comparable_rows, key_value, sorted_by_key};
 pub use mapping::{ColumnMapping, has_time_unit};
 pub use metadata_roles::MetadataRole;
 pub use names::{bare_name, column_name, snake_case};

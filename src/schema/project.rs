@@ -1,6 +1,5 @@
 //! Changes to the typed batch that both engines take, so that bad values are found once, before any SQL.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use arrow_array::{RecordBatch, UInt32Array};
@@ -8,7 +7,7 @@ use arrow_select::take::take;
 use itertools::Itertools;
 
 use super::attributes::Count;
-use super::keys::{KeyBuilder, comparable_rows};
+use super::keys::{KeyBuilder, comparable_rows, sorted_by_key};
 use super::row_writer::RowWriter;
 use super::{ColumnMapping, Table, arrow_schema};
 use crate::change::{Change, Text};
@@ -99,24 +98,16 @@ fn surviving<'a>(
     let count = u32::try_from(keys.num_rows()).map_err(Error::from_cause)?;
     let key = |row: u32| keys.row(row as usize).data();
     let position = |row: u32| &change(row as usize).position;
-    // Most comparisons are settled by a number, without a visit to the key or the change.
-    let shared = (0..count).fold(usize::MAX, |shared, row| {
-        key(0).iter().zip(key(row)).take(shared).take_while(|(a, b)| a == b).count()
+    let mut order = sorted_by_key(0..count, key, |row| (position(row), row));
+    order.dedup_by(|newer, older| {
+        let is_replaced =
+            key(*older) == key(*newer) && (only_newest || position(*older) == position(*newer));
+        if is_replaced {
+            *older = *newer;
+        }
+        is_replaced
     });
-    let head = |row: u32| {
-        let bytes = key(row)[shared..].iter().chain(&[0; 8]).take(8);
-        bytes.fold(0, |head, byte| head << 8 | u64::from(*byte))
-    };
-    let mut order = (0..count).map(|row| (head(row), row)).collect_vec();
-    order.sort_unstable_by_key(|(head, _)| Reverse(*head));
-    for alike in order.chunk_by_mut(|a, b| a.0 == b.0) {
-        alike.sort_unstable_by_key(|(_, row)| Reverse((key(*row), position(*row), *row)));
-    }
-    order.dedup_by(|(older_head, older), (newer_head, newer)| {
-        (older_head == newer_head && key(*older) == key(*newer))
-            && (only_newest || position(*older) == position(*newer))
-    });
-    Ok(order.into_iter().rev().map(|(_, row)| row).collect())
+    Ok(order)
 }
 
 #[cfg(test)]

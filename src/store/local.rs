@@ -75,14 +75,26 @@ pub fn get(path: &Path, range: Option<Range<u64>>) -> io::Result<Option<Bytes>> 
     let Some(range) = range else {
         return Ok(unless_missing(fs::read(path))?.map(Bytes::from));
     };
-    let Some(mut file) = unless_missing(File::open(path))? else {
-        return Ok(None);
-    };
+    unless_missing(File::open(path))?.map(|mut file| read(&mut file, range)).transpose()
+}
+
+pub fn read(file: &mut File, range: Range<u64>) -> io::Result<Bytes> {
     let mut content =
         vec![0; usize::try_from(range.end.saturating_sub(range.start)).map_err(io::Error::other)?];
     file.seek(SeekFrom::Start(range.start))?;
     file.read_exact(&mut content)?;
-    Ok(Some(content.into()))
+    Ok(content.into())
+}
+
+/// It has no name, so not even a crash leaves it behind.
+pub fn temporary_file() -> crate::error::Result<File> {
+    tempfile::tempfile().map_err(temporary_error)
+}
+
+pub fn temporary_error(error: io::Error) -> Error {
+    io_error(error)
+        .at(format_args!("a temporary file in {}", std::env::temp_dir().display()))
+        .with_hint("point TMPDIR at a disk with more room")
 }
 
 pub fn open(path: &Path) -> io::Result<Option<Box<dyn Read + Send>>> {

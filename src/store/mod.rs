@@ -4,14 +4,18 @@ pub mod aws;
 pub mod local;
 mod s3;
 
+use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::change::Time;
 use crate::config::Location;
 use crate::error::{Error, Result};
+
+pub const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone, Default)]
 pub struct Store {
@@ -47,6 +51,25 @@ impl Store {
     /// Reads a file, or a range of it. A missing file is an error.
     pub async fn require(&self, location: &Location, range: Option<Range<u64>>) -> Result<Bytes> {
         self.fetch(location, range).await?.ok_or_else(|| missing(location))
+    }
+
+    /// Reads several ranges of a file. A missing file is an error.
+    pub async fn require_ranges(
+        &self,
+        location: &Location,
+        ranges: Vec<Range<u64>>,
+    ) -> Result<Vec<Bytes>> {
+        let Location::Local(path) = location else {
+            let reads = ranges.into_iter().map(|range| self.require(location, Some(range)));
+            let reads: Vec<_> = reads.collect();
+            return stream::iter(reads).buffered(REQUESTS_AT_ONCE).try_collect().await;
+        };
+        // One blocking task reads them all, because a lookup reads thousands of pages.
+        let read = local::on_thread(path, |path| {
+            let mut file = File::open(path)?;
+            ranges.into_iter().map(|range| local::read(&mut file, range)).collect()
+        });
+        read.await.map_err(|error| error.at(location))
     }
 
     async fn fetch(&self, location: &Location, range: Option<Range<u64>>) -> Result<Option<Bytes>> {

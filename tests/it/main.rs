@@ -21,6 +21,7 @@ mod erase;
 mod faults;
 mod foreign_files;
 mod generate;
+mod indexes;
 mod init;
 mod inputs;
 mod lambda;

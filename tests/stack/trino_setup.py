@@ -51,7 +51,9 @@ TUNING = {
 }
 
 
-def prepare(install: Path, folder: Path, port: int, endpoint: str) -> list[str]:
+def prepare(
+    install: Path, folder: Path, port: int, endpoint: str, other_s3: dict[str, str] | None = None
+) -> list[str]:
     """Writes the configuration into `folder`, and returns the command to run there."""
     home = install / "opt" / "trino-server"
     (folder / "plugin").mkdir(parents=True)
@@ -75,6 +77,7 @@ def prepare(install: Path, folder: Path, port: int, endpoint: str) -> list[str]:
         aws[f"{service}.region"] = REGION
         aws[f"{service}.aws-access-key"] = ACCESS_KEY
         aws[f"{service}.aws-secret-key"] = "dummy"
+    aws |= other_s3 or {}
     hive = {
         "connector.name": "hive",
         "hive.metastore": "glue",

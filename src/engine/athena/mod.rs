@@ -59,7 +59,7 @@ impl Athena {
         let client = Client::new(store.aws.clone(), &settings.workgroup, warehouse.query_results());
         let staging = Staging::new(store.clone(), warehouse.clone());
         Self {
-            native: Native::new(settings, store.clone()),
+            native: Native::new(settings, store.clone()).without_indexes(),
             store,
             warehouse,
             client: client.into(),
@@ -243,7 +243,10 @@ impl Engine for Athena {
             Write::Vacuum { name, .. } if self.is_change_table(name).await? => {
                 self.native.write(write).await
             }
-            Write::Vacuum { name, retention } => self.vacuum(name, retention).await,
+            Write::Vacuum { name, retention } => {
+                let written = self.vacuum(name, retention).await?;
+                self.native.remove_unused_indexes(name).await.map(|()| written)
+            }
             Write::Drop { name } => {
                 if glue::iceberg_table(&self.store.aws, name).await?.is_some() {
                     let _ = self.run(write).await?;

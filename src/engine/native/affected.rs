@@ -11,11 +11,11 @@ use arrow_select::nullif::nullif;
 use itertools::Itertools;
 
 use super::bounds::TextRange;
-use super::edit::is_all_closed;
 use super::keys::Keys;
+use super::lookup::{KeyMatches, Lookup};
 use super::manifests::ManifestEntry;
-use super::view::{KeyMatches, RowAddress, SnapshotView};
-use crate::engine::rows::{replaced, text_column, texts};
+use super::view::{RowAddress, SnapshotView};
+use crate::engine::rows::{replaced, texts};
 use crate::error::Result;
 use crate::schema::table::{END, POSITION, START, VALID_FROM};
 
@@ -39,16 +39,16 @@ pub async fn find(
     changes: &[Range<usize>],
     positions: &StringArray,
 ) -> Result<Vec<Affected>> {
-    let end = text_column(END);
+    let ends = Lookup::new(keys, Some(END));
     let (earliest, latest) = positions.iter().flatten().minmax().into_option().unwrap_or_default();
-    let is_closed = |entry: &ManifestEntry| is_all_closed(view, entry);
+    let is_closed = |entry: &ManifestEntry| view.table.is_all_closed(&entry.file);
     let range = |name, least, greatest| TextRange::of(&view.table, name, least, greatest);
     let limits = |latest_start| {
         let limits = [range(END, Some(earliest), None), range(START, None, latest_start)];
         limits.into_iter().flatten().collect_vec()
     };
-    let open = view.find_within(keys, &end, &[], |entry| !is_closed(entry)).await?;
-    let closed = view.find_within(keys, &end, &limits(Some(latest)), is_closed).await?;
+    let open = view.find(ends, |entry| !is_closed(entry)).await?;
+    let closed = view.find(Lookup { ranges: &limits(Some(latest)), ..ends }, is_closed).await?;
 
     // The version after a key's last change may start later than the search went.
     let later = range(START, Some(latest), None);
@@ -59,7 +59,7 @@ pub async fn find(
         return Ok(choose(hits(&open).chain(hits(&closed)), changes, positions));
     }
     let latest_start = latest_start(hits(&open).chain(hits(&closed)), changes, positions);
-    let wider = view.find_within(keys, &end, &limits(latest_start), is_closed).await?;
+    let wider = view.find(Lookup { ranges: &limits(latest_start), ..ends }, is_closed).await?;
     Ok(choose(hits(&open).chain(hits(&wider)), changes, positions))
 }
 
@@ -75,7 +75,7 @@ pub async fn with_checked_valid_from(
         return Ok(batch.clone());
     };
     let (positions, mut has_older) = (texts(batch, POSITION)?, vec![false; batch.num_rows()]);
-    for (key, end, _) in hits(&view.find(keys, &text_column(END), |_| true).await?) {
+    for (key, end, _) in hits(&view.find(Lookup::new(keys, Some(END)), |_| true).await?) {
         has_older[key as usize] |= end.is_some_and(|end| end < positions.value(key as usize));
     }
     replaced(batch, [(VALID_FROM, nullif(valid_from, &BooleanArray::from(has_older))?)])

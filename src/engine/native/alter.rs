@@ -10,10 +10,11 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use iceberg::spec::{DataFile, NestedField, Schema};
 use itertools::Itertools;
+use roaring::RoaringBitmap;
 
 use super::alter_copy::CopiedRows;
-use super::commit::{Commit, PreparedCommit, file_uri, publish};
-use super::data_files::{DataFiles, FinishedFile, data_file};
+use super::commit::{Commit, PreparedCommit, publish};
+use super::data_files::{DataFiles, FinishedFile};
 use super::edit::{Edit, Purpose};
 use super::manifests::ManifestEntry;
 use super::reader::Projection;
@@ -24,7 +25,6 @@ use crate::catalog::fields;
 use crate::engine::rows::column;
 use crate::engine::{Alteration, AlteredColumn, Origin, Rewrite, RewrittenFiles, Written};
 use crate::error::{Error, ErrorKind, Result};
-use crate::retry::retry;
 use crate::schema::NewField;
 use crate::schema::table::RESCUED;
 use crate::store::run_blocking;
@@ -172,7 +172,7 @@ impl Conversion<'_> {
             )));
         }
         for file in self.copied.iter().flat_map(|copied| &copied.files) {
-            edit.add_file(spec, file, Vec::new()).await?;
+            edit.add_file(spec, file, &RoaringBitmap::new()).await?;
         }
         for (at, entry) in view.data.iter().enumerate() {
             let has_rescued = may_have_rescued_values(old, entry);
@@ -188,7 +188,7 @@ impl Conversion<'_> {
                 self.files.insert(state.clone(), self.convert(old, &view, at, rewrite).await?);
             }
             for file in &self.files[&state] {
-                edit.add_file(spec, file, Vec::new()).await?;
+                edit.add_file(spec, file, &RoaringBitmap::new()).await?;
             }
         }
         Ok(Some(edit))
@@ -242,16 +242,8 @@ fn may_have_rescued_values(table: &LoadedTable, entry: &ManifestEntry) -> bool {
 
 async fn store(table: &LoadedTable, finished: Vec<FinishedFile>) -> Result<Vec<DataFile>> {
     let mut stored = Vec::new();
-    for FinishedFile { partition, content, entry, .. } in finished {
-        // Any later version may come to hold it, so its name has none, and vacuum waits a day.
-        let uri = file_uri(table.metadata(), "data", "altered", ".parquet");
-        stored.push(data_file(
-            entry,
-            &uri,
-            table.metadata().default_partition_spec_id(),
-            partition,
-        )?);
-        retry(|| table.files.put(uri.clone(), content.clone())).await?;
+    for file in finished {
+        stored.push(file.store(table, "altered").await?.0);
     }
     Ok(stored)
 }

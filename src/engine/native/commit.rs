@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use iceberg::spec::{SnapshotLog, TableMetadata, TableMetadataBuilder};
+use iceberg::spec::{DataFile, SnapshotLog, TableMetadata, TableMetadataBuilder};
 use itertools::Itertools;
 use uuid::Uuid;
 
 use super::expiry::Expiry;
 use super::files::run_concurrently;
+use super::index;
 use super::table::{LoadedTable, MetadataFile};
 use crate::catalog::EntryUpdate;
 use crate::error::{Error, Result};
@@ -49,9 +50,16 @@ pub fn metadata_json(metadata: &TableMetadata, log: &[SnapshotLog]) -> Result<Ve
     serde_json::to_vec(&document).map_err(Error::from_cause)
 }
 
+struct NewFile {
+    uri: String,
+    content: Bytes,
+    /// Of a data file.
+    indexes: Option<(DataFile, index::Built)>,
+}
+
 pub struct Commit {
     base: LoadedTable,
-    waiting: Vec<(String, Bytes)>,
+    waiting: Vec<NewFile>,
     expiry: Expiry,
 }
 
@@ -74,18 +82,37 @@ impl Commit {
     }
 
     pub async fn add(&mut self, uri: String, content: Bytes) -> Result<()> {
-        self.waiting.push((uri, content));
-        if self.waiting.iter().map(|(_, content)| content.len()).sum::<usize>() > MAX_WAITING_BYTES
-        {
+        self.push(NewFile { uri, content, indexes: None }).await
+    }
+
+    pub async fn add_data_file(
+        &mut self,
+        file: &DataFile,
+        content: Bytes,
+        indexes: index::Built,
+    ) -> Result<()> {
+        let (uri, indexes) = (file.file_path().to_owned(), Some((file.clone(), indexes)));
+        self.push(NewFile { uri, content, indexes }).await
+    }
+
+    async fn push(&mut self, file: NewFile) -> Result<()> {
+        self.waiting.push(file);
+        if self.waiting.iter().map(|file| file.content.len()).sum::<usize>() > MAX_WAITING_BYTES {
             self.write_waiting().await?;
         }
         Ok(())
     }
 
     async fn write_waiting(&mut self) -> Result<()> {
-        let files = &self.base.files;
-        let puts = self.waiting.drain(..).map(|(uri, content)| files.put(uri, content));
-        run_concurrently(puts.collect()).await.map(drop)
+        let table = &self.base;
+        let put = |NewFile { uri, content, indexes }| async move {
+            table.files.put(uri, content).await?;
+            match indexes {
+                Some((file, indexes)) => indexes.store(table, &file).await,
+                None => Ok(()),
+            }
+        };
+        run_concurrently(self.waiting.drain(..).map(put).collect()).await.map(drop)
     }
 
     /// Writes all of the commit's files, including the new metadata file.
@@ -115,7 +142,7 @@ impl Commit {
             aliases: aliases.clone(),
         };
         let metadata_file = metadata_file.into_cache(&base.files, &uri, content.len());
-        self.waiting.push((uri.clone(), content.into()));
+        self.waiting.push(NewFile { uri: uri.clone(), content: content.into(), indexes: None });
         self.write_waiting().await?;
         Ok(PreparedCommit { base, uri, metadata_file })
     }

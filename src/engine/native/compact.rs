@@ -11,23 +11,23 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use iceberg::spec::DataFile;
 use itertools::Itertools;
+use roaring::RoaringBitmap;
 
-use super::commit::file_uri;
 use super::compact_choice::{
     self, MAX_ROWS_PER_RUN, SMALL_FILE_BYTES, SMALL_TABLE_BYTES, has_many_deleted_rows,
 };
-use super::data_files::{DataFiles, FinishedFile, data_file};
-use super::edit::{Edit, Purpose, is_all_closed};
+use super::data_files::{DataFiles, FinishedFile};
+use super::edit::{Edit, Purpose};
 use super::manifests::ManifestEntry;
 use super::reader::{Chunk, Projection};
 use super::small_files::Candidate;
-use super::table::{LoadedTable, MetadataFile};
+use super::table::LoadedTable;
 use super::view::SnapshotView;
 use super::writer::ORIGIN;
-use super::{Native, deletes, purge, vacuum};
-use crate::catalog::current::{self, Current};
+use super::{Native, bounds, deletes, purge, vacuum};
 use crate::catalog::uri::{file_name, location};
 use crate::config::TableName;
+use crate::engine::sort::Sorter;
 use crate::engine::{Compaction, Inspection, Written, retention};
 use crate::error::{Error, ErrorKind, Result};
 use crate::retry::retry;
@@ -36,6 +36,9 @@ use crate::retry::retry;
 const MAX_BYTES_PER_RUN: u64 = 256 << 20;
 /// A run cannot stop inside a file, and another engine's may have too many rows for a function.
 const MAX_ROWS_PER_FILE: u64 = 4 * MAX_ROWS_PER_RUN;
+/// Rows are sorted within a function's memory, and beside the indexes in its 512 MB of disk.
+const SORTED_IN_MEMORY_BYTES: usize = 16 << 20;
+const SORTED_ON_DISK_BYTES: u64 = 200 << 20;
 /// Each file costs every statement on the table a request or two.
 const MIN_NEEDLESS_FILES: usize = 100;
 /// A commit in process holds all of a table's snapshots in memory, at several KB each.
@@ -109,20 +112,10 @@ impl Native {
 
     /// What the athena engine should do with a table. It reads no earlier snapshot and no row.
     pub async fn advise_athena(&self, name: &TableName) -> Result<Inspection> {
-        let Some(entry) = self.catalog.entry(name).await? else {
+        let Some((table, snapshots)) = self.find_current(name).await? else {
             return Ok(Inspection::default());
         };
-        let Current { metadata, snapshots } =
-            current::read(&self.files.store, &entry.metadata_uri).await?;
-        let retention = retention::stored(metadata.properties()).max();
-        let metadata_file = Arc::new(MetadataFile {
-            metadata,
-            snapshot_log: Vec::new(),
-            referenced_snapshots: Default::default(),
-            aliases: Arc::default(),
-        });
-        let (files, catalog) = (self.files.clone(), self.catalog.clone());
-        let table = LoadedTable { name: name.clone(), entry, metadata_file, files, catalog };
+        let retention = retention::stored(table.metadata().properties()).max();
         let view = SnapshotView::list(&table, None).await;
         let view = self.conflict_if_changed(name, &table.entry, view).await?;
         Ok(Inspection {
@@ -173,14 +166,20 @@ async fn choose(view: &SnapshotView, is_full: bool) -> Result<(Vec<Vec<usize>>, 
         if live_rows > MAX_ROWS_PER_FILE && !is_full {
             continue;
         }
-        let kind = (&entry.partition, is_all_closed(view, entry));
+        let kind = (&entry.partition, view.table.is_all_closed(&entry.file));
         groups.entry(kind).or_default().push(Candidate { id, bytes, rows, live_rows });
     }
     let (mut run, mut bytes, mut rows) = (Vec::new(), 0, 0);
-    for files in groups.into_values() {
+    let first_part = view.table.key()?.first().map(|column| view.table.fields()[*column].id);
+    for ((_, is_closed), files) in groups {
         let mut files = compact_choice::choose(files, takes_all);
-        // Files are taken in commit order, so that each new file's rows are of similar times.
-        files.sort_by_key(|file| view.data[file.id].sequence);
+        // A run takes neighbours, so that each new file has a narrow range of keys or of times.
+        files.sort_by_key(|file| {
+            let entry = &view.data[file.id];
+            let keys =
+                first_part.filter(|_| !is_closed).and_then(|id| bounds::of_file(&entry.file, id));
+            (keys, entry.sequence)
+        });
         let fitting = files.iter().take_while(|file| {
             let fits = bytes < MAX_BYTES_PER_RUN && rows < MAX_ROWS_PER_RUN;
             (bytes, rows) = (bytes + file.bytes, rows + file.live_rows);
@@ -210,27 +209,49 @@ impl Rewrite {
         let view = self.base.clone();
         let all_columns = Projection::new(&view.table, &view.table.columns()?);
         let mut data_files = DataFiles::new(&view.table, Purpose::Compaction.compression())?;
+        let key = view.table.key()?;
         for group in groups {
+            // Closed versions stay in the order of their times, by which they are searched.
+            let is_closed = group.iter().all(|it| view.table.is_all_closed(&view.data[*it].file));
+            let new_sorter = || Sorter::new(key.clone(), None).holding(SORTED_IN_MEMORY_BYTES);
+            let mut sorter = new_sorter();
             for file in group {
                 let mut chunks = view.scan(*file, &all_columns).await?;
                 while let Some(chunk) = chunks.try_next().await? {
-                    data_files.push(with_origins(*file, chunk)?)?;
-                    self.store(data_files.flush_if_full().await?).await?;
+                    let rows = with_origins(*file, chunk)?;
+                    if is_closed || key.is_empty() {
+                        self.push(&mut data_files, rows).await?;
+                        continue;
+                    }
+                    sorter = sorter.pushed(rows).await?;
+                    if sorter.bytes_on_disk() >= SORTED_ON_DISK_BYTES {
+                        let full = std::mem::replace(&mut sorter, new_sorter());
+                        self.push_sorted(&mut data_files, full).await?;
+                    }
                 }
             }
-            self.store(data_files.finish().await?).await?;
+            self.push_sorted(&mut data_files, sorter).await?;
         }
         Ok(())
     }
 
+    /// Ends the last file too, so that it gets no rows from another range of keys.
+    async fn push_sorted(&mut self, data_files: &mut DataFiles, sorter: Sorter) -> Result<()> {
+        let mut sorted = sorter.into_rows().await?;
+        while let Some(rows) = sorted.try_next().await? {
+            self.push(data_files, rows).await?;
+        }
+        self.store(data_files.finish().await?).await
+    }
+
+    async fn push(&mut self, data_files: &mut DataFiles, rows: RecordBatch) -> Result<()> {
+        data_files.push(rows)?;
+        self.store(data_files.flush_if_full().await?).await
+    }
+
     async fn store(&mut self, finished: Vec<FinishedFile>) -> Result<()> {
-        let table = &self.base.table;
-        let spec = table.metadata().default_partition_spec_id();
-        for FinishedFile { partition, content, entry, origins } in finished {
-            // Any later version may come to hold it, so its name has none, and vacuum waits a day.
-            let uri = file_uri(table.metadata(), "data", "compacted", ".parquet");
-            self.files.push((data_file(entry, &uri, spec, partition)?, origins));
-            retry(|| table.files.put(uri.clone(), content.clone())).await?;
+        for file in finished {
+            self.files.push(file.store(&self.base.table, "compacted").await?);
         }
         Ok(())
     }
@@ -259,10 +280,10 @@ impl Rewrite {
         let spec = self.base.table.metadata().default_partition_spec_id();
         let mut added = 0;
         for (file, origins) in &self.files {
-            let deleted =
-                origins.iter().positions(|it| !is_live(it)).map(|at| at as u32).collect_vec();
-            if deleted.len() < origins.len() {
-                edit.add_file(spec, file, deleted).await?;
+            let deleted: RoaringBitmap =
+                origins.iter().positions(|it| !is_live(it)).map(|at| at as u32).collect();
+            if deleted.len() < origins.len() as u64 {
+                edit.add_file(spec, file, &deleted).await?;
                 added += 1;
             }
         }

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
-use bytes::Bytes;
 use foldhash::HashMap;
 use iceberg::spec::{DataFile, DataFileBuilder, Struct};
 use parquet::basic::Compression;
 
+use super::commit::file_uri;
 use super::files::run_concurrently;
 use super::partitions::Partitioner;
 use super::table::LoadedTable;
-use super::writer::{FileLayout, FileWriter};
+use super::writer::{EncodedFile, FileLayout, FileWriter};
 use crate::error::{Error, Result};
+use crate::retry::retry;
 use crate::schema::table::END;
 use crate::store::run_blocking;
 
 /// Rows are sorted, and written as a row group, when this many bytes of them wait.
-const ROW_GROUP_BYTES: usize = 32 << 20;
+pub const ROW_GROUP_BYTES: usize = 32 << 20;
 /// About how many narrow rows fit in such a row group.
 const MANY_ROWS: usize = 1 << 18;
 /// Wide rows gain little from a large row group, which is in memory twice while it is encoded.
@@ -34,11 +35,21 @@ type Destination = (Struct, bool);
 
 pub struct FinishedFile {
     pub partition: Struct,
-    pub content: Bytes,
-    /// Its manifest entry, without the path and partition.
-    pub entry: DataFileBuilder,
-    /// Each row's `writer::ORIGIN`, if the rows had one.
-    pub origins: Vec<u64>,
+    pub file: EncodedFile,
+}
+
+impl FinishedFile {
+    /// Stores a file that any later version of the table may come to hold. So its name has `purpose`
+    /// in place of a version, and vacuum waits a day. Returns its entry and its rows' origins.
+    pub async fn store(self, table: &LoadedTable, purpose: &str) -> Result<(DataFile, Vec<u64>)> {
+        let EncodedFile { content, entry, origins, indexes } = self.file;
+        let uri = file_uri(table.metadata(), "data", purpose, ".parquet");
+        let spec = table.metadata().default_partition_spec_id();
+        let entry = data_file(entry, &uri, spec, self.partition)?;
+        retry(|| table.files.put(uri.clone(), content.clone())).await?;
+        indexes.store(table, &entry).await?;
+        Ok((entry, origins))
+    }
 }
 
 /// Completes a manifest entry.
@@ -116,10 +127,7 @@ impl DataFiles {
     pub async fn finish(&mut self) -> Result<Vec<FinishedFile>> {
         self.encode_waiting(0).await?;
         let finish = |((partition, _), writer): (Destination, FileWriter)| {
-            run_blocking(move || {
-                let (content, entry, origins) = writer.finish()?;
-                Ok(FinishedFile { partition, content, entry, origins })
-            })
+            run_blocking(move || Ok(FinishedFile { partition, file: writer.finish()? }))
         };
         run_concurrently(self.open.drain().map(finish).collect()).await
     }
@@ -132,7 +140,8 @@ impl DataFiles {
             run_blocking(move || {
                 let row_count =
                     batches.iter().map(RecordBatch::num_rows).sum::<usize>().max(later_rows);
-                let mut writer = open.map_or_else(|| FileWriter::new(layout, row_count), Ok)?;
+                let new = || FileWriter::new(layout, row_count, destination.1);
+                let mut writer = open.map_or_else(new, Ok)?;
                 writer.add_row_group(batches)?;
                 Ok((destination, writer))
             })

@@ -13,12 +13,14 @@ use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH_ID, RESERVED_FIELD_ID_DELETE_FILE_POS as POSITION_ID,
 };
 use iceberg::spec::{
-    DataContentType, DataFileBuilder, DataFileFormat, Datum, NestedField, PrimitiveType,
+    DataContentType, DataFileBuilder, DataFileFormat, Datum, NestedField, PrimitiveLiteral,
+    PrimitiveType,
 };
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use roaring::RoaringBitmap;
 
 use super::bounds::{self, Scalar};
 use super::files::Files;
@@ -26,9 +28,12 @@ use super::manifests::ManifestEntry;
 use super::reader::{ParquetFile, Projection};
 use crate::error::{Error, Result};
 
+/// A reader skips the row groups that are not for its data file.
+const ROWS_PER_GROUP: usize = 1 << 14;
+
 /// Deleted positions by the URI of their data file.
 #[derive(Debug, Default)]
-pub struct Deletes(pub BTreeMap<String, Vec<u32>>);
+pub struct Deletes(pub BTreeMap<String, RoaringBitmap>);
 
 /// Whether a delete file could name rows of a data file, as far as their manifests tell.
 pub fn may_apply(deletes: &ManifestEntry, data: &ManifestEntry) -> bool {
@@ -37,6 +42,19 @@ pub fn may_apply(deletes: &ManifestEntry, data: &ManifestEntry) -> bool {
         && deletes.partition == data.partition
         && bounds::of_file(&deletes.file, PATH_ID)
             .is_none_or(|(least, greatest)| least <= uri && uri <= greatest)
+}
+
+/// The URI of a data file, if the manifest shows that a delete file names no other.
+pub fn only_data_file(deletes: &ManifestEntry) -> Option<&str> {
+    let least = deletes.file.lower_bounds().get(&PATH_ID)?;
+    match least.literal() {
+        PrimitiveLiteral::String(uri)
+            if deletes.file.upper_bounds().get(&PATH_ID) == Some(least) =>
+        {
+            Some(uri)
+        }
+        _ => None,
+    }
 }
 
 fn schema(path_type: DataType) -> Arc<Schema> {
@@ -50,16 +68,18 @@ fn schema(path_type: DataType) -> Arc<Schema> {
 }
 
 impl Deletes {
-    pub fn len(&self) -> usize {
-        self.0.values().map(Vec::len).sum()
+    pub fn len(&self) -> u64 {
+        self.0.values().map(RoaringBitmap::len).sum()
     }
 
-    pub fn add(&mut self, data_uri: &str, positions: impl IntoIterator<Item = u32>) {
-        self.0.entry(data_uri.to_owned()).or_default().extend(positions);
+    pub fn add(&mut self, data_uri: &str, positions: &RoaringBitmap) {
+        if !positions.is_empty() {
+            *self.0.entry(data_uri.to_owned()).or_default() |= positions;
+        }
     }
 
     pub fn into_cache(self, files: &Files, uri: &str) -> Arc<Self> {
-        let bytes = self.0.iter().map(|(uri, it)| uri.len() + 4 * it.capacity()).sum();
+        let bytes = self.0.iter().map(|(uri, it)| uri.len() + it.serialized_size()).sum();
         files.cache.insert(uri, self, bytes)
     }
 
@@ -87,7 +107,8 @@ impl Deletes {
             let mut start = 0;
             for run in paths.views().chunk_by(|a, b| a == b) {
                 let positions = positions[start..start + run.len()].iter();
-                deletes.add(paths.value(start), positions.filter_map(|at| u32::try_from(*at).ok()));
+                let positions = positions.filter_map(|at| u32::try_from(*at).ok());
+                deletes.add(paths.value(start), &positions.collect());
                 start += run.len();
             }
         }
@@ -95,21 +116,20 @@ impl Deletes {
     }
 
     /// Returns the file's content, and its manifest entry without the path and partition.
-    pub fn encode(&mut self) -> Result<(Bytes, DataFileBuilder)> {
+    pub fn encode(&self) -> Result<(Bytes, DataFileBuilder)> {
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_column_dictionary_enabled("pos".into(), false)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_statistics_truncate_length(None)
+            .set_max_row_group_row_count(Some(ROWS_PER_GROUP))
             .build();
         let options =
             ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
         let schema = schema(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()));
         let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
-        for (uri, positions) in &mut self.0 {
-            positions.sort();
-            positions.dedup();
-            let positions: Int64Array = positions.iter().copied().map(i64::from).collect();
+        for (uri, positions) in &self.0 {
+            let positions = Int64Array::from_iter_values(positions.iter().map(i64::from));
             let (same, uri) =
                 (Int32Array::from_value(0, positions.len()), StringArray::from(vec![&**uri]));
             let paths = DictionaryArray::try_new(same, Arc::new(uri))?;
@@ -127,7 +147,7 @@ impl Deletes {
         entry
             .content(DataContentType::PositionDeletes)
             .file_format(DataFileFormat::Parquet)
-            .record_count(self.len() as u64)
+            .record_count(self.len())
             .file_size_in_bytes(content.len() as u64)
             .lower_bounds(bound(self.0.keys().next())?)
             .upper_bounds(bound(self.0.keys().next_back())?);

@@ -7,20 +7,21 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 use iceberg::spec::{DataFile, Operation, Struct};
-use itertools::Itertools;
 use parquet::basic::{Compression, ZstdLevel};
+use roaring::RoaringBitmap;
 
 use super::commit::{self, Commit, PreparedCommit};
-use super::data_files::{DataFiles, FinishedFile, data_file};
+use super::data_files::{DataFiles, FinishedFile, ROW_GROUP_BYTES, data_file};
+use super::delete_files::{self, Choice};
 use super::deletes::Deletes;
 use super::files::run_concurrently;
 use super::manifests::{ManifestEntry, PartitionId};
 use super::reader::Projection;
+use super::sizes;
 use super::small_files::{self, Candidate};
 use super::snapshot::{self, FileChanges};
 use super::view::{RowAddress, SnapshotView};
 use crate::error::Result;
-use crate::schema::table::END;
 use crate::store::run_blocking;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,14 +50,9 @@ pub struct Edit {
     data_files: DataFiles,
     all_columns: Projection,
     /// Newly deleted positions, by file.
-    deleted: HashMap<usize, Vec<u32>>,
+    deleted: HashMap<usize, RoaringBitmap>,
     touched: HashSet<PartitionId>,
     file_changes: FileChanges,
-}
-
-/// Whether the manifest shows that a file holds nothing but closed versions of a history.
-pub fn is_all_closed(view: &SnapshotView, entry: &ManifestEntry) -> bool {
-    view.table.field(END).is_some_and(|end| entry.file.null_value_counts().get(&end.id) == Some(&0))
 }
 
 impl Edit {
@@ -76,34 +72,43 @@ impl Edit {
     pub fn delete(&mut self, RowAddress { file, position }: RowAddress) {
         let positions = self.deleted.entry(file).or_insert_with(|| {
             self.touched.insert(self.view.data[file].partition.clone());
-            Vec::new()
+            RoaringBitmap::new()
         });
-        positions.push(position);
+        positions.insert(position);
     }
 
     /// Takes rows with all of the table's columns.
     pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
         let spec = self.view.table.metadata().default_partition_spec_id();
-        let partitions = self.data_files.push(rows)?;
-        self.touched.extend(partitions.iter().map(|values| PartitionId::new(spec, values)));
-        let finished = self.data_files.flush_if_full().await;
-        self.add_data_files(finished).await
+        for rows in sizes::slices(&rows, ROW_GROUP_BYTES) {
+            let partitions = self.data_files.push(rows)?;
+            self.touched.extend(partitions.iter().map(|values| PartitionId::new(spec, values)));
+            let finished = self.data_files.flush_if_full().await;
+            self.add_data_files(finished).await?;
+        }
+        Ok(())
     }
 
     async fn add_data_files(&mut self, finished: Result<Vec<FinishedFile>>) -> Result<()> {
         let spec = self.view.table.metadata().default_partition_spec_id();
-        for file in finished.map_err(|it| it.at(&self.view.table.name))? {
+        for FinishedFile { partition, file } in
+            finished.map_err(|it| it.at(&self.view.table.name))?
+        {
             let uri = self.commit.new_uri("data", ".parquet");
-            self.file_changes
-                .added
-                .push((spec, data_file(file.entry, &uri, spec, file.partition)?));
-            self.commit.add(uri, file.content).await?;
+            let entry = data_file(file.entry, &uri, spec, partition)?;
+            self.commit.add_data_file(&entry, file.content, file.indexes).await?;
+            self.file_changes.added.push((spec, entry));
         }
         Ok(())
     }
 
     /// Adds a data file that is written already, less its rows at the positions `deleted`.
-    pub async fn add_file(&mut self, spec: i32, file: &DataFile, deleted: Vec<u32>) -> Result<()> {
+    pub async fn add_file(
+        &mut self,
+        spec: i32,
+        file: &DataFile,
+        deleted: &RoaringBitmap,
+    ) -> Result<()> {
         self.touched.insert(PartitionId::new(spec, file.partition()));
         self.file_changes.added.push((spec, file.clone()));
         if deleted.is_empty() {
@@ -134,7 +139,7 @@ impl Edit {
         let mut surviving = BooleanBufferBuilder::new(alive.len());
         surviving.append_buffer(alive);
         for position in self.deleted.get(&file).into_iter().flatten() {
-            surviving.set_bit(*position as usize, false);
+            surviving.set_bit(position as usize, false);
         }
         surviving.finish()
     }
@@ -165,16 +170,13 @@ impl Edit {
             return Ok(None);
         }
         let view = self.view.clone();
-        let deletes =
-            view.deletes.iter().positions(|entry| self.touched.contains(&entry.partition));
-        run_concurrently(deletes.map(|at| view.delete_content(at)).collect()).await?;
-        let mut budget = small_files::MAX_MERGED_BYTES;
         if self.purpose == Purpose::Change {
-            self.merge_small_data_files(&mut budget).await?;
+            self.merge_small_data_files().await?;
         }
         let finished = self.data_files.finish().await;
         self.add_data_files(finished).await?;
-        self.write_deletes(&mut budget).await?;
+        self.write_deletes().await?;
+        self.file_changes.joins_manifests = self.purpose != Purpose::WholeFiles;
 
         if self.file_changes.added.is_empty() && self.file_changes.removed.is_empty() {
             return Ok(None);
@@ -198,67 +200,54 @@ impl Edit {
         self.touched.contains(&entry.partition) && !self.file_changes.removed.contains(entry.uri())
     }
 
-    async fn merge_small_data_files(&mut self, budget: &mut u64) -> Result<()> {
+    async fn merge_small_data_files(&mut self) -> Result<()> {
         let view = self.view.clone();
         let mut groups = HashMap::<_, Vec<_>>::default();
         for (id, entry) in view.data.iter().enumerate() {
             if self.remains(entry) {
-                let alive = view.live_rows(id).await?;
-                let live_rows = self.surviving(id, &alive).count_set_bits() as u64;
                 let (bytes, rows) = (entry.file.file_size_in_bytes(), entry.file.record_count());
-                let kind = (&entry.partition, is_all_closed(&view, entry));
+                let newly_deleted = self.deleted.get(&id).map_or(0, RoaringBitmap::len);
+                let live_rows = rows.saturating_sub(view.count_deleted(id).await? + newly_deleted);
+                let kind = (&entry.partition, view.table.is_all_closed(&entry.file));
                 groups.entry(kind).or_default().push(Candidate { id, bytes, rows, live_rows });
             }
         }
+        let mut budget = small_files::MAX_MERGED_BYTES;
         let chosen: Vec<_> =
-            groups.into_values().flat_map(|it| small_files::choose(it, budget)).collect();
+            groups.into_values().flat_map(|it| small_files::choose(it, &mut budget)).collect();
         for file in chosen {
             self.rewrite(file, Ok).await?;
         }
         Ok(())
     }
 
-    /// Writes one delete file for each partition. It has the new positions, and those of the small
-    /// delete files that it replaces.
-    async fn write_deletes(&mut self, budget: &mut u64) -> Result<()> {
+    async fn write_deletes(&mut self) -> Result<()> {
         let view = self.view.clone();
-        let remaining: HashMap<_, _> =
-            view.data.iter().filter(|it| self.remains(it)).map(|it| (it.uri(), &**it)).collect();
-        let mut merged = HashMap::<&PartitionId, (&ManifestEntry, Deletes)>::default();
-        let mut add = |uri: &str, positions: &[u32]| {
-            let data = remaining[uri];
-            let (_, deletes) = merged.entry(&data.partition).or_insert((data, Deletes::default()));
-            deletes.add(uri, positions.iter().copied());
-        };
-        for (file, positions) in &self.deleted {
-            add(view.data[*file].uri(), positions);
+        let mut partitions = HashMap::<&PartitionId, delete_files::Partition<'_>>::default();
+        for (id, entry) in view.deletes.iter().enumerate().filter(|(_, it)| self.remains(it)) {
+            partitions.entry(&entry.partition).or_default().delete_files.push(id);
         }
-
-        let mut by_partition = HashMap::<_, Vec<_>>::default();
-        let mut live_positions = HashMap::default();
-        for (id, entry) in view.deletes.iter().enumerate() {
-            if self.remains(entry) {
-                let applies = |data: &&ManifestEntry| super::deletes::may_apply(entry, data);
-                let content = view.delete_content(id).await?.0.iter();
-                let live =
-                    content.filter(|(uri, _)| remaining.get(uri.as_str()).is_some_and(applies));
-                let live = live.collect_vec();
-                let live_rows = live.iter().map(|(_, positions)| positions.len() as u64).sum();
-                // Delete files compress too well for their size to show what merging them costs.
-                let rows = entry.file.record_count();
-                let candidate = Candidate { id, bytes: 16 * rows, rows, live_rows };
-                by_partition.entry(&entry.partition).or_default().push(candidate);
-                live_positions.insert(id, live);
+        for (id, entry) in view.data.iter().enumerate().filter(|(_, it)| self.remains(it)) {
+            let partition = partitions.entry(&entry.partition).or_default();
+            partition.data.insert(entry.uri(), entry);
+            self.deleted
+                .get(&id)
+                .into_iter()
+                .for_each(|it| partition.newly_deleted.add(entry.uri(), it));
+        }
+        let count = partitions.len();
+        let choices = partitions.into_values().map(|partition| async {
+            let example = partition.data.values().next().copied();
+            Ok((example, partition.choose(&view, count).await?))
+        });
+        for (data, Choice { removed, added }) in run_concurrently(choices.collect()).await? {
+            self.file_changes
+                .removed
+                .extend(removed.iter().map(|it| view.deletes[*it].uri().to_owned()));
+            for (deletes, data) in added.into_iter().zip(data.iter().cycle()) {
+                self.add_delete_file(data.partition.spec, data.file.partition().clone(), deletes)
+                    .await?;
             }
-        }
-        for id in by_partition.into_values().flat_map(|it| small_files::choose(it, budget)) {
-            live_positions[&id].iter().for_each(|(uri, positions)| add(uri, positions));
-            self.file_changes.removed.insert(view.deletes[id].uri().to_owned());
-        }
-
-        for (data, deletes) in merged.into_values() {
-            self.add_delete_file(data.partition.spec, data.file.partition().clone(), deletes)
-                .await?;
         }
         Ok(())
     }
@@ -267,7 +256,7 @@ impl Edit {
         &mut self,
         spec: i32,
         partition: Struct,
-        mut deletes: Deletes,
+        deletes: Deletes,
     ) -> Result<()> {
         let ((content, entry), deletes) =
             run_blocking(move || Ok((deletes.encode()?, deletes))).await?;

@@ -17,7 +17,7 @@ use super::reader::{Chunk, ParquetFile, Projection};
 use super::table::LoadedTable;
 use super::vacuum::Folder;
 use super::view::SnapshotView;
-use super::{bounds, prune};
+use super::{bounds, index, prune};
 use crate::catalog::uri::{file_name, uri};
 use crate::change::Time;
 use crate::engine::Written;
@@ -151,6 +151,9 @@ pub async fn traces(
                 traces.other_files.push(object.location.to_string());
             }
         }
+        // Any other index holds only what its data file does, and that has been searched.
+        let left = index::unused(table, &HashSet::default()).await?;
+        traces.other_files.extend(left.iter().map(ToString::to_string));
     }
     Ok(traces)
 }

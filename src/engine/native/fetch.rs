@@ -9,14 +9,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::files::run_concurrently;
+use super::index;
 use super::reader::{ParquetFile, Projection};
 use super::sizes::bytes_of;
-use super::view::{MAX_BYTES_AT_ONCE, RowAddress, SnapshotView, concurrency, read_wanted};
+use super::view::{
+    INDEXES_AT_ONCE, MAX_BYTES_AT_ONCE, RowAddress, SnapshotView, concurrency, read_wanted,
+};
 use crate::engine::Rows;
 use crate::error::Result;
 
 /// A page is in memory several times while it is decoded.
 const COPIES_OF_A_PAGE: u64 = 4;
+/// Each of them may need a page of its own.
+const INDEXED_ROWS_AT_ONCE: usize = 256;
 
 pub fn by_file(places: &[RowAddress]) -> impl Iterator<Item = &[RowAddress]> {
     places.chunk_by(|a, b| a.file == b.file)
@@ -30,18 +35,45 @@ impl SnapshotView {
         projection: &Projection,
         max_bytes: usize,
     ) -> Result<Option<Vec<RecordBatch>>> {
-        let by_file = by_file(places).collect_vec();
-        let files = by_file.iter().map(|places| self.parquet(places[0].file)).collect();
+        let (by_file, held) = (by_file(places).collect_vec(), AtomicUsize::new(0));
+        let in_indexes = by_file.iter().map(|it| self.in_index(it, projection, &held, max_bytes));
+        let in_indexes = stream::iter(in_indexes.collect_vec()).buffered(INDEXES_AT_ONCE);
+        let mut found: Vec<_> = in_indexes.try_collect().await?;
+
+        let rest = found.iter_mut().filter(|(_, rest)| !rest.is_empty()).collect_vec();
+        let files = rest.iter().map(|(_, places)| self.parquet(places[0].file)).collect();
         let files = run_concurrently(files).await?;
         let reading_bytes =
             |file: &ParquetFile| file.size.max(COPIES_OF_A_PAGE * file.largest_page_bytes());
         let at_once = concurrency(files.iter().map(reading_bytes));
-        let held = AtomicUsize::new(0);
-        let fetches = (files.into_iter().zip(by_file))
-            .map(|(file, places)| collect(rows_at(file, places, projection), &held, max_bytes))
-            .collect_vec();
-        let rows: Vec<_> = stream::iter(fetches).buffered(at_once).try_concat().await?;
+        let fetches = files.into_iter().zip(rest).map(|(file, (batches, places))| {
+            collect(rows_at(file, places, projection), batches, &held, max_bytes)
+        });
+        stream::iter(fetches.collect_vec()).buffered(at_once).try_collect::<()>().await?;
+        let rows = found.into_iter().flat_map(|(batches, _)| batches).collect();
         Ok((held.load(Relaxed) <= max_bytes).then_some(rows))
+    }
+
+    /// The first of one file's rows, as far as its row index has them, and the places of the rest.
+    async fn in_index<'a>(
+        &self,
+        places: &'a [RowAddress],
+        projection: &Projection,
+        held: &AtomicUsize,
+        max_bytes: usize,
+    ) -> Result<(Vec<RecordBatch>, &'a [RowAddress])> {
+        let (mut batches, mut rest) = (Vec::new(), places);
+        while !rest.is_empty() && held.load(Relaxed) <= max_bytes {
+            let next = rest.iter().take(INDEXED_ROWS_AT_ONCE).map(|it| it.position).collect_vec();
+            let rows = index::rows_at(self, rest[0].file, &next, places.len(), projection);
+            let Some(rows) = rows.await? else {
+                break;
+            };
+            held.fetch_add(bytes_of(&rows, 0..rows.num_rows()), Relaxed);
+            batches.push(rows);
+            rest = &rest[next.len()..];
+        }
+        Ok((batches, rest))
     }
 
     /// The bytes that each row takes in memory. It reads them, since no statistic bounds one row.
@@ -61,15 +93,19 @@ impl SnapshotView {
     }
 }
 
-async fn collect(mut rows: Rows, held: &AtomicUsize, max_bytes: usize) -> Result<Vec<RecordBatch>> {
-    let mut batches = Vec::new();
+async fn collect(
+    mut rows: Rows,
+    batches: &mut Vec<RecordBatch>,
+    held: &AtomicUsize,
+    max_bytes: usize,
+) -> Result<()> {
     while held.load(Relaxed) <= max_bytes
         && let Some(batch) = rows.try_next().await?
     {
         held.fetch_add(bytes_of(&batch, 0..batch.num_rows()), Relaxed);
         batches.push(batch);
     }
-    Ok(batches)
+    Ok(())
 }
 
 /// Streams rows of one file.

@@ -8,22 +8,27 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::cache::Cache;
+use super::delete_files;
+use super::index::{self, DiskCache};
 use crate::catalog::uri::location;
-use crate::config::Location;
 use crate::error::{Error, Result};
-use crate::store::{Store, local};
+use crate::store::{REQUESTS_AT_ONCE, Store};
 
 /// A file up to this size is read whole, which costs less than several requests for its parts.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// Ranges this close are read as one. The gap is larger on S3, where each request is slow.
 const LOCAL_GAP_BYTES: u64 = 4 << 10;
 const S3_GAP_BYTES: u64 = 512 << 10;
-const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub struct Files {
     pub store: Store,
     pub cache: Arc<Cache>,
+    pub disk_cache: DiskCache,
+    pub writes_indexes: bool,
+    /// Smaller data files have no index.
+    pub min_indexed_bytes: u64,
+    pub max_shared_deletes: u64,
 }
 
 /// Returns the results in the order of `work`.
@@ -35,7 +40,14 @@ pub fn run_concurrently<T, F: Future<Output = Result<T>>>(
 
 impl Files {
     pub fn new(store: Store) -> Self {
-        Self { store, cache: Arc::default() }
+        Self {
+            store,
+            cache: Arc::default(),
+            disk_cache: DiskCache::default(),
+            writes_indexes: true,
+            min_indexed_bytes: index::MIN_FILE_BYTES,
+            max_shared_deletes: delete_files::MAX_SHARED_POSITIONS,
+        }
     }
 
     pub async fn get(&self, uri: &str) -> Result<Bytes> {
@@ -72,24 +84,13 @@ impl Files {
             return (content.len() as u64 == size).then(|| whole.unzip()).ok_or_else(wrong_size);
         }
         let ranges = joined(ranges, if place.is_local() { LOCAL_GAP_BYTES } else { S3_GAP_BYTES });
-        let pieces = if let Location::Local(path) = &place {
-            // One blocking task reads them all, because a lookup reads thousands of pages.
-            let ranges = ranges.clone();
-            let read = local::on_thread(path, move |path| {
-                let piece = |range| local::get(path, Some(range));
-                let missing = || std::io::Error::other("no such file");
-                ranges.into_iter().map(|range| piece(range)?.ok_or_else(missing)).collect()
-            });
-            read.await.map_err(|error| error.at(&place))?
-        } else {
-            let get = |range: &Range<u64>| self.store.require(&place, Some(range.clone()));
-            run_concurrently(ranges.iter().map(get).collect()).await?
-        };
+        let pieces = self.store.require_ranges(&place, ranges.clone()).await?;
         Ok((ranges, pieces))
     }
 }
 
-fn joined(ranges: Vec<Range<u64>>, gap: u64) -> Vec<Range<u64>> {
+/// Sorts the ranges, and joins those that are at most `gap` apart.
+pub fn joined(ranges: Vec<Range<u64>>, gap: u64) -> Vec<Range<u64>> {
     let join = |a: Range<u64>, b: Range<u64>| {
         if b.start <= a.end + gap { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) }
     };

@@ -59,7 +59,7 @@ async fn merge(
 ) -> Result<u64> {
     let table = &derivation.table;
     stored.require_columns(&table.columns)?;
-    let view = SnapshotView::open(stored, None).await?;
+    let view = SnapshotView::for_merge(stored).await?;
     let mut edit = Edit::new(&view, Purpose::Change)?;
     let (key_columns, changes) = (table.key_columns().cloned().collect(), batch.clone());
     let keys = run_blocking(move || Keys::new(key_columns, &changes)).await?;

@@ -8,10 +8,11 @@ use itertools::Itertools;
 
 use super::edit::{Edit, Purpose};
 use super::keys::Keys;
+use super::lookup::Lookup;
 use super::reader::Projection;
 use super::table::LoadedTable;
 use super::view::{RowAddress, SnapshotView};
-use crate::engine::rows::{column, text_column, texts};
+use crate::engine::rows::{column, texts};
 use crate::error::Result;
 use crate::schema::Table;
 use crate::schema::table::POSITION;
@@ -28,7 +29,7 @@ pub async fn replace(stored: &LoadedTable, table: &Table, batch: &RecordBatch) -
         .map(|(row, key)| ((key, positions.value(row as usize)), row))
         .collect();
 
-    let found = view.find(&keys, &text_column(POSITION), |_| true).await?;
+    let found = view.find(Lookup::new(&keys, Some(POSITION)), |_| true).await?;
     let (places, images): (Vec<RowAddress>, Vec<u32>) = (found.iter())
         .flat_map(|found| found.hits.iter().zip(found.values.as_string::<i32>()))
         .filter_map(|((key, place), position)| Some((*place, *by_version.get(&(*key, position?))?)))

@@ -1,7 +1,9 @@
 //! The keys that a lookup searches for.
 
+use std::sync::OnceLock;
+
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_row::{RowConverter, SortField};
+use arrow_row::{RowConverter, Rows, SortField};
 use foldhash::HashMap;
 use itertools::Itertools;
 
@@ -17,7 +19,9 @@ pub struct Keys {
     /// In key order.
     pub sorted: Vec<u32>,
     converter: RowConverter,
-    by_encoding: HashMap<Box<[u8]>, u32>,
+    encoded: Rows,
+    /// Made when a data file is first searched, which indexes and bounds often spare.
+    by_encoding: OnceLock<HashMap<Box<[u8]>, u32>>,
 }
 
 impl Keys {
@@ -30,21 +34,22 @@ impl Keys {
         let encoding = |row: &u32| encoded.row(*row as usize).data();
         let mut sorted: Vec<_> = (0..).take(rows.num_rows()).sorted_by_key(encoding).collect();
         sorted.dedup_by_key(|row| encoding(row));
-        let by_encoding = sorted.iter().map(|row| (encoding(row).into(), *row)).collect();
-        Ok(Self { columns, values, sorted, converter, by_encoding })
+        Ok(Self { columns, values, sorted, converter, encoded, by_encoding: OnceLock::new() })
     }
 
     pub fn retain(&mut self, is_wanted: impl Fn(usize) -> bool) {
         self.sorted.retain(|key| is_wanted(*key as usize));
-        self.by_encoding.retain(|_, key| is_wanted(*key as usize));
+        self.by_encoding.take();
     }
 
     /// Each row that has one of the keys, with that key. `rows` starts with the key's columns.
     pub fn matches(&self, rows: &RecordBatch) -> Result<Vec<(u32, u32)>> {
         let encoded = self.converter.convert_columns(&rows.columns()[..self.values.len()])?;
-        let found = (0..).zip(&encoded).filter_map(|(row, encoding)| {
-            self.by_encoding.get(encoding.data()).map(|key| (row, *key))
-        });
+        let entry = |key: &u32| (self.encoded.row(*key as usize).data().into(), *key);
+        let by_encoding = self.by_encoding.get_or_init(|| self.sorted.iter().map(entry).collect());
+        let found = (0..)
+            .zip(&encoded)
+            .filter_map(|(row, encoding)| by_encoding.get(encoding.data()).map(|key| (row, *key)));
         Ok(found.collect())
     }
 

@@ -12,10 +12,11 @@ use super::Native;
 use super::commit::publish;
 use super::edit::{Edit, Purpose};
 use super::keys::Keys;
+use super::lookup::{KeyMatches, Lookup};
 use super::table::LoadedTable;
-use super::view::{KeyMatches, RowAddress, SnapshotView};
+use super::view::{RowAddress, SnapshotView};
 use crate::change::Time;
-use crate::engine::rows::{replaced, reshaped, text_at, text_column, texts};
+use crate::engine::rows::{replaced, reshaped, text_at, texts};
 use crate::error::{Error, Result};
 use crate::schema::table::{POSITION, REMOVAL_CAUSE, WRITTEN_AT};
 use crate::schema::{Table, arrow_schema};
@@ -27,8 +28,10 @@ type Match<'a> = (usize, RowAddress, Option<&'a str>);
 pub struct Matches(Vec<KeyMatches>);
 
 impl Matches {
-    pub async fn find(view: &SnapshotView, keys: &Keys) -> Result<Self> {
-        view.find(keys, &text_column(POSITION), |_| true).await.map(Self)
+    /// A row that is older than its key's change may be given without its position.
+    pub async fn find(view: &SnapshotView, keys: &Keys, changes: &StringArray) -> Result<Self> {
+        let lookup = Lookup { exact_from: Some(changes), ..Lookup::new(keys, Some(POSITION)) };
+        view.find(lookup, |_| true).await.map(Self)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Match<'_>> {
@@ -94,8 +97,8 @@ async fn write_tombstones(
             .with_hint("give its key columns the mirror's names and types"));
     }
     let (changes, causes) = (texts(batch, POSITION)?, texts(batch, REMOVAL_CAUSE)?);
-    let view = SnapshotView::open(tombstones, None).await?;
-    let matches = Matches::find(&view, keys).await?;
+    let view = SnapshotView::for_merge(tombstones).await?;
+    let matches = Matches::find(&view, keys, changes).await?;
     let mut has_newer_tombstone = vec![false; batch.num_rows()];
     for (row, _, position) in matches.iter() {
         has_newer_tombstone[row] |= position >= text_at(changes, row);
@@ -118,10 +121,10 @@ impl Native {
     ) -> Result<u64> {
         stored.require_columns(&table.columns)?;
         let (changes, causes) = (texts(batch, POSITION)?, texts(batch, REMOVAL_CAUSE)?);
-        let view = SnapshotView::open(stored, None).await?;
+        let view = SnapshotView::for_merge(stored).await?;
         let mut edit = Edit::new(&view, Purpose::Change)?;
         let mut keys = Keys::new(table.key_columns().cloned().collect(), batch)?;
-        let matches = Matches::find(&view, &keys).await?;
+        let matches = Matches::find(&view, &keys, changes).await?;
         let (outcomes, deleted) = delete_superseded(&mut edit, matches.iter(), changes);
         let is_put = |row: usize, outcome| causes.is_null(row) && outcomes[row] == outcome;
         let rows = reshaped(batch, &arrow_schema(&table.columns))?;

@@ -13,6 +13,7 @@ mod compact_choice;
 mod conform;
 mod data_files;
 mod define;
+mod delete_files;
 mod deletes;
 mod edit;
 mod erase;
@@ -21,7 +22,9 @@ mod fetch;
 mod files;
 mod history;
 mod images;
+mod index;
 mod keys;
+mod lookup;
 mod manifests;
 mod mirror;
 mod partitions;
@@ -34,7 +37,6 @@ pub mod relocate;
 mod sizes;
 mod small_files;
 mod snapshot;
-mod sort;
 mod sweep;
 mod table;
 #[cfg(test)]
@@ -78,6 +80,12 @@ impl From<iceberg::Error> for Error {
 impl Native {
     pub fn new(settings: &Settings, store: Store) -> Self {
         Self { catalog: catalog::open(&settings.warehouse, &store), files: Files::new(store) }
+    }
+
+    /// For the athena engine, whose merges have no use for indexes.
+    pub fn without_indexes(mut self) -> Self {
+        self.files.writes_indexes = false;
+        self
     }
 
     /// Turns a failure into a conflict if the table has changed since `entry` was read, because a

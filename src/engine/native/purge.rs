@@ -16,7 +16,7 @@ use super::snapshot::{self, EarlierSnapshots, FileChanges};
 use super::table::LoadedTable;
 use super::vacuum::{self, Folder, LONGEST_WRITE};
 use super::view::SnapshotView;
-use super::{Native, deletes};
+use super::{Native, deletes, index};
 use crate::catalog::uri::{file_name, location, version_in};
 use crate::change::Time;
 use crate::config::{Location, TableName};
@@ -75,6 +75,7 @@ impl Native {
         let mut unwanted: Vec<Location> = released.iter().map(|uri| location(uri)).try_collect()?;
         unwanted.extend(dead.into_iter().map(|object| object.location.clone()));
         table.files.store.delete(&unwanted).await?;
+        index::remove_unused(&table, &needed).await?;
         table.files.store.delete(&lists).await?;
         Ok(Written { more_runs_needed: !undecided.is_empty(), ..Written::default() })
     }

@@ -10,22 +10,21 @@ use itertools::Itertools;
 
 use super::bounds::TextRange;
 use super::change_table::may_hold;
-use super::edit::is_all_closed;
 use super::fetch::{by_file, rows_at};
 use super::keys::Keys;
+use super::lookup::Lookup;
 use super::manifests::ManifestEntry;
 use super::reader::Projection;
-use super::sort::{Batches, Sorter};
 use super::table::LoadedTable;
 use super::view::{RowAddress, SnapshotView};
 use crate::change::{Position, Time};
 use crate::engine::rows::{flags, limited, numbers, text_column, texts, times};
+use crate::engine::sort::Sorter;
 use crate::engine::{FileCounts, Inspection, Rows, Selection, SnapshotInfo, Versions};
 use crate::error::Result;
 use crate::schema::change_table::BATCH;
 use crate::schema::table::{DELETED, END, POSITION, RESCUED, START, VALID_FROM};
 use crate::schema::{Column, ColumnType, Table};
-use crate::store::run_blocking;
 
 const SNAPSHOTS_SHOWN: usize = 10;
 
@@ -41,6 +40,7 @@ pub async fn read(stored: &LoadedTable, table: &Table, selection: Selection) -> 
         tombstones,
         rescued_only,
         batches,
+        changed_in,
         ..
     } = selection;
     let is_history = table.history.is_some() && !tombstones && batches.is_none();
@@ -76,12 +76,16 @@ pub async fn read(stored: &LoadedTable, table: &Table, selection: Selection) -> 
 
     let view = SnapshotView::open(stored, snapshot).await?;
     let projection = Projection::new(stored, &columns);
+    let seconds = changed_in.map(|it| [it.start, it.end].map(|time| time.to_string()));
+    let positions = (seconds.as_ref())
+        .and_then(|[start, end]| TextRange::of(stored, POSITION, Some(start), Some(end)));
     let is_relevant = |entry: &ManifestEntry| match versions {
+        _ if positions.as_ref().is_some_and(|it| !it.may_be_in(&entry.file)) => false,
         _ if rescued_only && has_nothing_rescued(stored, entry) => false,
         Versions::All => batches.as_ref().is_none_or(|batches| may_hold(stored, entry, batches)),
-        Versions::Current => !is_all_closed(&view, entry),
+        Versions::Current => !stored.is_all_closed(&entry.file),
         Versions::AsOf(time) => {
-            !is_all_closed(&view, entry)
+            !stored.is_all_closed(&entry.file)
                 || TextRange::of(stored, END, Some(&time.to_string()), None)
                     .is_none_or(|later| later.may_be_in(&entry.file))
         }
@@ -89,7 +93,7 @@ pub async fn read(stored: &LoadedTable, table: &Table, selection: Selection) -> 
     let rows = match keys {
         Some(keys) => {
             let keys = Keys::new(table.key_columns().cloned().collect(), &keys)?;
-            let found = view.find(&keys, &keys.columns[0], is_relevant).await?;
+            let found = view.find(Lookup::new(&keys, None), is_relevant).await?;
             let places = found.iter().flat_map(|found| &found.hits).map(|(_, place)| *place);
             fetch(view.clone(), places.collect(), projection)
         }
@@ -169,11 +173,9 @@ fn filter_batches(rows: &RecordBatch, batches: &RangeInclusive<i64>) -> Result<R
 
 async fn sort(mut rows: Rows, mut sorter: Sorter) -> Result<Rows> {
     while let Some(batch) = rows.try_next().await? {
-        sorter = run_blocking(move || sorter.push(batch).map(|()| sorter)).await?;
+        sorter = sorter.pushed(batch).await?;
     }
-    let next =
-        |mut rest: Batches| run_blocking(move || Ok(rest.next().transpose()?.map(|it| (it, rest))));
-    Ok(stream::try_unfold(run_blocking(|| sorter.finish()).await?, next).boxed())
+    sorter.into_rows().await
 }
 
 pub async fn count_rows(table: &LoadedTable) -> Result<Inspection> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -58,6 +58,25 @@ impl Projection {
     pub fn find(&self, column: usize, among: &Fields) -> Option<usize> {
         self.aliases.find(among, self.fields[column].as_ref()?)
     }
+
+    /// Makes `count` rows from a file's `decoded` columns. `sources` says where each of ours is there.
+    pub fn conform(
+        &self,
+        decoded: &[ArrayRef],
+        sources: &[Option<usize>],
+        count: usize,
+    ) -> Result<RecordBatch> {
+        let Self { fields, schema, aliases } = self;
+        let columns = itertools::izip!(fields, sources, schema.fields()).map(|found| match found {
+            (Some(field), Some(source), target) => {
+                conform(&decoded[*source], &field.field_type, target.data_type(), aliases)
+                    .map_err(|error| error.at(format!("column {}", field.name)))
+            }
+            (.., target) => Ok(new_null_array(target.data_type(), count)),
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options)?)
+    }
 }
 
 /// Ranges of rows in one row group, counted from its start.
@@ -106,6 +125,12 @@ impl ParquetFile {
 
     pub fn fields(&self) -> &Fields {
         self.footer.schema().fields()
+    }
+
+    /// The id of each of its primitive fields, if it was written with ids.
+    pub fn field_ids(&self) -> impl Iterator<Item = Option<i32>> {
+        let leaves = self.footer.parquet_schema().columns().iter();
+        leaves.map(|it| it.self_type().get_basic_info()).map(|it| it.has_id().then(|| it.id()))
     }
 
     /// The positions of each row group's rows.
@@ -254,18 +279,7 @@ impl RowGroupDecoder {
         let decoded = self.batches.as_mut().and_then(Iterator::next);
         let decoded = decoded.ok_or_else(|| Error::failed("fewer rows than its footer says"))??;
         let count = decoded.num_rows();
-        let Projection { fields, schema, aliases } = &self.projection;
-        let columns =
-            itertools::izip!(fields, &self.sources, schema.fields()).map(|found| match found {
-                (Some(field), Some(source), target) => {
-                    conform(decoded.column(*source), &field.field_type, target.data_type(), aliases)
-                        .map_err(|error| error.at(format!("column {}", field.name)))
-                }
-                (.., target) => Ok(new_null_array(target.data_type(), count)),
-            });
-        let options = RecordBatchOptions::new().with_row_count(Some(count));
-        let rows =
-            RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options)?;
+        let rows = self.projection.conform(decoded.columns(), &self.sources, count)?;
         self.remaining = self.remaining.saturating_sub(count);
         let positions = self.positions.by_ref().take(count).map(|at| at as u32).collect();
         Ok(Chunk { rows, positions })

@@ -6,11 +6,11 @@ use itertools::Itertools;
 const FILES_PER_TIER: usize = 6;
 const SMALLEST_TIER_BYTES: u64 = 24 << 10;
 /// Larger files are left to compaction.
-const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
+pub const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
 /// Bounds the time that merging adds to one commit.
 pub const MAX_MERGED_BYTES: u64 = 32 << 20;
 
-/// A data or delete file, and how many of its rows are still needed.
+/// A data file, and how many of its rows are still needed.
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
     pub id: usize,

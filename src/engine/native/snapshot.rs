@@ -14,8 +14,9 @@ use itertools::Itertools;
 use super::commit::{Commit, PreparedCommit};
 use super::expiry::Expiry;
 use super::manifests::{self, ManifestEntry, PartitionId};
-use super::partitions;
+use super::small_files::MAX_MERGED_FILE_BYTES;
 use super::view::SnapshotView;
+use super::{deletes, partitions};
 use crate::change::Time;
 use crate::error::{Error, Result};
 
@@ -34,6 +35,8 @@ pub struct FileChanges {
     /// Properties of the table that are set in the same commit.
     pub properties: HashMap<String, String>,
     pub earlier: EarlierSnapshots,
+    /// Each manifest that is written takes in the small ones of its kind, so that readers open few.
+    pub joins_manifests: bool,
 }
 
 /// What becomes of the snapshots before a new one.
@@ -104,9 +107,22 @@ pub async fn prepare(
     snapshot_writer.commit.expiring(expiry).prepare(change).await
 }
 
-/// A manifest holds data files or delete files, of one partition spec.
-fn kind(entry: &ManifestEntry) -> (bool, i32) {
-    (entry.file.content_type() != DataContentType::Data, entry.partition.spec)
+/// What the files of one manifest have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Kind {
+    holds_deletes: bool,
+    spec: i32,
+    /// A commit replaces a few such files. Keeping them apart spares it the entries of all others.
+    is_short_lived: bool,
+}
+
+fn kind(entry: &ManifestEntry) -> Kind {
+    let holds_deletes = entry.file.content_type() != DataContentType::Data;
+    let is_short_lived = match holds_deletes {
+        true => deletes::only_data_file(entry).is_none(),
+        false => entry.file.file_size_in_bytes() <= MAX_MERGED_FILE_BYTES,
+    };
+    Kind { holds_deletes, spec: entry.partition.spec, is_short_lived }
 }
 
 impl SnapshotWriter<'_> {
@@ -123,15 +139,20 @@ impl SnapshotWriter<'_> {
         let old = || self.view.manifests.iter().filter(|(_, entries)| !entries.is_empty());
         let is_small = |entries: &[Arc<ManifestEntry>]| entries.len() < FULL_MANIFEST_ENTRIES;
         let small = old().filter(|(_, it)| is_small(it)).counts_by(|(_, it)| kind(&it[0]));
+        let joined = added.iter().filter(|_| self.file_changes.joins_manifests);
+        let joined: HashSet<_> = joined.map(|entry| kind(entry)).collect();
         let mut list = self.view.unread_manifests.clone();
         let mut rewritten = BTreeMap::<_, Vec<_>>::new();
         for (manifest, entries) in old() {
-            let kind = kind(&entries[0]);
-            let is_one_too_many = is_small(entries) && small[&kind] >= MAX_SMALL_MANIFESTS;
+            let first = kind(&entries[0]);
+            let is_one_too_many = is_small(entries)
+                && (small[&first] >= MAX_SMALL_MANIFESTS || joined.contains(&first));
             let shows_past = self.forgets() && manifest.deleted_files_count != Some(0);
             if is_one_too_many || shows_past || entries.iter().any(|entry| self.removes(entry)) {
                 let listed = entries.iter().filter(|it| !(self.forgets() && self.removes(it)));
-                rewritten.entry(kind).or_default().extend(listed.cloned());
+                listed.for_each(|entry| {
+                    rewritten.entry(kind(entry)).or_default().push(entry.clone())
+                });
             } else {
                 list.push(manifest.clone());
             }
@@ -149,7 +170,7 @@ impl SnapshotWriter<'_> {
 
     async fn manifest(
         &mut self,
-        (holds_deletes, spec): (bool, i32),
+        Kind { holds_deletes, spec, .. }: Kind,
         entries: &[Arc<ManifestEntry>],
     ) -> Result<ManifestFile> {
         let table = &self.view.table;

@@ -77,7 +77,8 @@ async fn older_than_tombstones(
     let order = sort_to_indices(texts(&tombstones, POSITION)?, Some(newest_first), None)?;
     let tombstones = take_record_batch(&tombstones, &order)?;
     let keys = Keys::new(table.key_columns().cloned().collect(), &tombstones)?;
-    let (matches, removals) = (Matches::find(mirror, &keys).await?, texts(&tombstones, POSITION)?);
+    let removals = texts(&tombstones, POSITION)?;
+    let matches = Matches::find(mirror, &keys, removals).await?;
     let older = matches.iter().filter(|(row, _, position)| *position < text_at(removals, *row));
     Ok(older.map(|(_, place, _)| place).collect())
 }

@@ -4,19 +4,23 @@ use std::io::Read;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use iceberg::spec::{FormatVersion, NestedFieldRef, SnapshotLog, SnapshotRef, TableMetadata};
+use iceberg::spec::{
+    DataFile, FormatVersion, NestedFieldRef, SnapshotLog, SnapshotRef, TableMetadata,
+};
 use itertools::Itertools;
 use serde::Deserialize;
 
 use super::Native;
 use super::conform::NameAliases;
 use super::files::Files;
+use crate::catalog::current::{self, Current};
 use crate::catalog::uri::version_in;
 use crate::catalog::{Catalog, CatalogEntry, fields};
 use crate::config::TableName;
 use crate::engine::Snapshot;
 use crate::error::{Error, Result};
 use crate::schema::Column;
+use crate::schema::table::{END, Format, PREFIX, WRITTEN_AT};
 use crate::store::run_blocking;
 
 #[derive(Clone)]
@@ -98,6 +102,28 @@ impl Native {
         Ok(Some(LoadedTable { name: name.clone(), entry, metadata_file, files, catalog }))
     }
 
+    /// As `find`, without the earlier snapshots, of which Athena can leave very many. Also returns
+    /// how many snapshots there are. The table cannot be the base of a commit.
+    pub(super) async fn find_current(
+        &self,
+        name: &TableName,
+    ) -> Result<Option<(LoadedTable, usize)>> {
+        let Some(entry) = self.catalog.entry(name).await? else {
+            return Ok(None);
+        };
+        let Current { metadata, snapshots } =
+            current::read(&self.files.store, &entry.metadata_uri).await?;
+        let metadata_file = Arc::new(MetadataFile {
+            metadata,
+            snapshot_log: Vec::new(),
+            referenced_snapshots: HashSet::default(),
+            aliases: Arc::default(),
+        });
+        let (files, catalog) = (self.files.clone(), self.catalog.clone());
+        let table = LoadedTable { name: name.clone(), entry, metadata_file, files, catalog };
+        Ok(Some((table, snapshots)))
+    }
+
     pub(super) async fn require(&self, name: &TableName) -> Result<LoadedTable> {
         self.find(name).await?.ok_or_else(|| {
             Error::usage(format!("there is no table {name}"))
@@ -121,7 +147,14 @@ impl LoadedTable {
     }
 
     pub fn field(&self, column: &str) -> Option<&NestedFieldRef> {
-        self.fields().iter().find(|field| field.name.to_lowercase() == column)
+        let lower_case = |field: &NestedFieldRef| field.name.to_lowercase();
+        let exact = self.metadata().current_schema().as_struct().field_by_name(column);
+        exact.or_else(|| self.fields().iter().find(|field| lower_case(field) == column))
+    }
+
+    /// Whether the manifest shows that a file holds nothing but closed versions of a history.
+    pub fn is_all_closed(&self, file: &DataFile) -> bool {
+        self.field(END).is_some_and(|end| file.null_value_counts().get(&end.id) == Some(&0))
     }
 
     pub fn columns(&self) -> Result<Vec<Column>> {
@@ -132,6 +165,19 @@ impl LoadedTable {
             return Err(Error::usage(cause).with_hint("rename one of them"));
         }
         Ok(columns)
+    }
+
+    /// The places of the columns that its files are sorted by. A table that is not ours has none.
+    pub fn key(&self) -> Result<Vec<usize>> {
+        let columns = self.columns()?;
+        let at = |name: &String| columns.iter().position(|column| column.name == *name);
+        Ok(match Format::recorded_in(&columns)? {
+            Some(format) => format.key.iter().filter_map(at).collect(),
+            None if columns.last().is_some_and(|column| column.name == WRITTEN_AT) => {
+                columns.iter().positions(|column| !column.name.starts_with(PREFIX)).collect()
+            }
+            None => Vec::new(),
+        })
     }
 
     pub fn require_columns(&self, expected: &[Column]) -> Result<()> {

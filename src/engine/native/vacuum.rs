@@ -10,7 +10,7 @@ use super::commit::{Commit, FILE_MARKER, publish, tag};
 use super::expiry::Expiry;
 use super::files::run_concurrently;
 use super::table::LoadedTable;
-use super::{Native, manifests};
+use super::{Native, index, manifests};
 use crate::catalog::uri::{file_name, location, version_in};
 use crate::change::Time;
 use crate::config::TableName;
@@ -152,7 +152,17 @@ impl Native {
             !needed.contains(name) && (released.contains(name) || is_orphan)
         });
         removal.await?;
+        index::remove_unused(&table, &needed).await?;
         self.catalog.delete_old_versions(&table.name).await
+    }
+
+    /// After Athena's VACUUM, in case the native engine has written the table too.
+    pub async fn remove_unused_indexes(&self, name: &TableName) -> Result<()> {
+        let Some((table, _)) = self.find_current(name).await? else {
+            return Ok(());
+        };
+        let removed = index::remove_unused(&table, &HashSet::default()).await;
+        self.conflict_if_changed(name, &table.entry, removed).await
     }
 
     pub(super) async fn drop_table(&self, name: &TableName) -> Result<()> {
@@ -164,6 +174,7 @@ impl Native {
         let folder = Folder::list(&table).await?;
         let needed = if folder.is_shared { needed(&table).await? } else { HashSet::default() };
         let is_its_own = |name: &str| folder.could_be_ours(name) || needed.contains(name);
-        folder.remove(&table, |object| is_its_own(object.location.name())).await
+        folder.remove(&table, |object| is_its_own(object.location.name())).await?;
+        index::remove_all(&table).await
     }
 }

@@ -1,35 +1,33 @@
-//! Scans the rows of one snapshot, and finds them by key.
+//! The files of one snapshot, and their rows that are not deleted.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow_array::{BooleanArray, UInt32Array};
+use arrow_array::BooleanArray;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_select::filter::filter_record_batch;
-use arrow_select::take::take_record_batch;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use iceberg::spec::{
     DataContentType, DataFileFormat, ManifestContentType, ManifestFile, Transform,
 };
 use itertools::Itertools;
+use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
-use super::bounds::TextRange;
 use super::deletes::{self, Deletes};
 use super::files::run_concurrently;
-use super::keys::Keys;
 use super::manifests::{self, ManifestEntries, ManifestEntry};
 use super::reader::{Chunk, Chunks, ParquetFile, Projection, RowRanges};
 use super::snapshot::FULL_MANIFEST_ENTRIES;
 use super::table::LoadedTable;
-use super::{bounds, prune};
 use crate::engine::Snapshot;
 use crate::error::{Error, Result};
-use crate::schema::Column;
 
 /// Decoding the rows between two wanted ones this close is cheaper than skipping them.
 const MAX_DECODED_GAP: usize = 24;
 /// Bounds the total size of the files that are searched concurrently.
 pub const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
+pub const INDEXES_AT_ONCE: usize = 8;
 
 pub struct SnapshotView {
     pub table: LoadedTable,
@@ -39,6 +37,10 @@ pub struct SnapshotView {
     pub data: Vec<Arc<ManifestEntry>>,
     pub deletes: Vec<Arc<ManifestEntry>>,
     delete_contents: Vec<OnceCell<Arc<Deletes>>>,
+    /// The indexes of `deletes`, sorted by the one data file that each is for.
+    deletes_by_data_file: Vec<usize>,
+    /// The size of the data files whose missing indexes may still be built.
+    bytes_to_index: AtomicU64,
 }
 
 /// A row's file, as an index into [`SnapshotView::data`], and its position in that file.
@@ -48,12 +50,13 @@ pub struct RowAddress {
     pub position: u32,
 }
 
-/// Rows that have a wanted key.
-pub struct KeyMatches {
-    /// For each row, the index by which [`Keys`] identifies its key, and its address.
-    pub hits: Vec<(u32, RowAddress)>,
-    /// The column that the lookup asked for.
-    pub values: arrow_array::ArrayRef,
+/// The deleted positions of one data file, from each delete file that has some.
+pub struct DeletedRows<'a>(Vec<&'a RoaringBitmap>);
+
+impl DeletedRows<'_> {
+    pub fn contains(&self, position: u32) -> bool {
+        self.0.iter().any(|positions| positions.contains(position))
+    }
 }
 
 impl Chunk {
@@ -99,6 +102,10 @@ impl SnapshotView {
             manifests: list.into_iter().zip(entries).collect(),
             unread_manifests,
             delete_contents: deletes.iter().map(|_| OnceCell::new()).collect(),
+            deletes_by_data_file: (0..deletes.len())
+                .sorted_by_cached_key(|at| deletes::only_data_file(&deletes[*at]))
+                .collect(),
+            bytes_to_index: AtomicU64::new(0),
             data,
             deletes,
         })
@@ -127,26 +134,71 @@ impl SnapshotView {
         Ok(Arc::new(view))
     }
 
+    /// Like `open`, for the current snapshot, and its lookups build the indexes that they miss.
+    pub async fn for_merge(table: &LoadedTable) -> Result<Arc<Self>> {
+        let view = Self::open(table, None).await?;
+        view.bytes_to_index.store(MAX_BYTES_AT_ONCE, Relaxed);
+        Ok(view)
+    }
+
     pub async fn delete_content(&self, at: usize) -> Result<&Deletes> {
         let load = || Deletes::load(&self.table.files, &self.deletes[at]);
         Ok(self.delete_contents[at].get_or_try_init(load).await?)
     }
 
+    /// The delete files that could name rows of a data file.
+    fn delete_files_of(&self, file: usize) -> impl Iterator<Item = usize> {
+        let data = &self.data[file];
+        let [own, shared] = [Some(data.uri()), None].map(|uri| {
+            let files = &self.deletes_by_data_file;
+            let start = files.partition_point(|at| self.only_data_file(*at) < uri);
+            files[start..].iter().copied().take_while(move |at| self.only_data_file(*at) == uri)
+        });
+        own.chain(shared).filter(|at| deletes::may_apply(&self.deletes[*at], data))
+    }
+
+    fn only_data_file(&self, delete_file: usize) -> Option<&str> {
+        deletes::only_data_file(&self.deletes[delete_file])
+    }
+
+    pub async fn deleted_rows(&self, file: usize) -> Result<DeletedRows<'_>> {
+        self.deleted_in(file, self.delete_files_of(file).collect()).await
+    }
+
+    async fn deleted_in(&self, file: usize, delete_files: Vec<usize>) -> Result<DeletedRows<'_>> {
+        let contents = delete_files.into_iter().map(|at| self.delete_content(at)).collect();
+        let (contents, uri) = (run_concurrently(contents).await?, self.data[file].uri());
+        Ok(DeletedRows(contents.into_iter().filter_map(|it| it.0.get(uri)).collect()))
+    }
+
+    /// Reads no delete file that is for this data file alone. So the count is too high if another
+    /// writer has deleted a row twice.
+    pub async fn count_deleted(&self, file: usize) -> Result<u64> {
+        let (own, shared): (Vec<_>, Vec<_>) =
+            self.delete_files_of(file).partition(|at| self.only_data_file(*at).is_some());
+        let in_shared = self.deleted_in(file, shared).await?.0.into_iter().map(RoaringBitmap::len);
+        Ok(own.iter().map(|at| self.deletes[*at].file.record_count()).chain(in_shared).sum())
+    }
+
     /// Has a bit for each row of a data file, which is set unless the row is deleted.
     pub async fn live_rows(&self, file: usize) -> Result<BooleanBuffer> {
-        let data = &self.data[file];
-        let applying = self.deletes.iter().positions(|deletes| deletes::may_apply(deletes, data));
-        let contents =
-            run_concurrently(applying.map(|at| self.delete_content(at)).collect()).await?;
-        let row_count = data.file.record_count() as usize;
+        let row_count = self.data[file].file.record_count() as usize;
         let mut alive = BooleanBufferBuilder::new(row_count);
         alive.append_n(row_count, true);
-        for position in contents.iter().filter_map(|deletes| deletes.0.get(data.uri())).flatten() {
-            if (*position as usize) < row_count {
-                alive.set_bit(*position as usize, false);
+        for position in self.deleted_rows(file).await?.0.into_iter().flatten() {
+            if (position as usize) < row_count {
+                alive.set_bit(position as usize, false);
             }
         }
         Ok(alive.finish())
+    }
+
+    /// Whether to build an index that a data file lacks. Only a merge does, and for a few files at a
+    /// time, so that it stays short after another engine has rewritten the whole table.
+    pub fn may_index(&self, file: usize) -> bool {
+        let bytes = self.data[file].file.file_size_in_bytes();
+        let spend = |left: u64| (left > 0).then(|| left.saturating_sub(bytes));
+        self.bytes_to_index.fetch_update(Relaxed, Relaxed, spend).is_ok()
     }
 
     pub async fn parquet(&self, file: usize) -> Result<ParquetFile> {
@@ -190,68 +242,6 @@ impl SnapshotView {
             return Ok(stream::empty().boxed());
         }
         Ok(read_wanted(&self.parquet(file).await?, projection, wanted))
-    }
-
-    /// Finds the rows that have one of the keys in the files that `is_relevant`, and reads their
-    /// `column`.
-    pub async fn find(
-        &self,
-        keys: &Keys,
-        column: &Column,
-        is_relevant: impl Fn(&ManifestEntry) -> bool,
-    ) -> Result<Vec<KeyMatches>> {
-        self.find_within(keys, column, &[], is_relevant).await
-    }
-
-    /// As `find`, but skips the rows that statistics show to be outside one of the `ranges`.
-    pub async fn find_within(
-        &self,
-        keys: &Keys,
-        column: &Column,
-        ranges: &[TextRange<'_>],
-        is_relevant: impl Fn(&ManifestEntry) -> bool,
-    ) -> Result<Vec<KeyMatches>> {
-        let columns: Vec<_> = keys.columns.iter().chain([column]).cloned().collect();
-        let projection = Projection::new(&self.table, &columns);
-        let could_hold_a_key = |entry: &Arc<ManifestEntry>| {
-            let parts = projection.fields[..keys.columns.len()].iter();
-            let bounds = parts.map(|field| bounds::of_file(&entry.file, field.as_ref()?.id));
-            is_relevant(entry)
-                && ranges.iter().all(|range| range.may_be_in(&entry.file))
-                && keys.within(&keys.sorted, &bounds.collect_vec()).next().is_some()
-        };
-        let files: Vec<_> = self.data.iter().positions(could_hold_a_key).collect();
-        let searches: Vec<_> =
-            files.iter().map(|file| self.find_in(*file, keys, ranges, &projection)).collect();
-        let at_once = concurrency(files.iter().map(|it| self.data[*it].file.file_size_in_bytes()));
-        stream::iter(searches).buffered(at_once).try_concat().await
-    }
-
-    async fn find_in(
-        &self,
-        file: usize,
-        keys: &Keys,
-        ranges: &[TextRange<'_>],
-        projection: &Projection,
-    ) -> Result<Vec<KeyMatches>> {
-        let parquet = self.parquet(file).await?;
-        let row_ranges = prune::row_ranges(&parquet, projection, keys, ranges).await?;
-        if row_ranges.is_empty() {
-            return Ok(Vec::new());
-        }
-        let alive = self.live_rows(file).await?;
-        let mut chunks = parquet.read(projection, row_ranges);
-        let mut found = Vec::new();
-        while let Some(Chunk { rows, positions }) = chunks.try_next().await? {
-            let mut matches = keys.matches(&rows)?;
-            matches.retain(|(row, _)| alive.value(positions[*row as usize] as usize));
-            let place = |row: u32| RowAddress { file, position: positions[row as usize] };
-            let hits = matches.iter().map(|(row, key)| (*key, place(*row))).collect();
-            let taken: UInt32Array = matches.iter().map(|(row, _)| *row).collect();
-            let asked_for = take_record_batch(&rows.project(&[keys.columns.len()])?, &taken)?;
-            found.push(KeyMatches { hits, values: asked_for.column(0).clone() });
-        }
-        Ok(found)
     }
 }
 

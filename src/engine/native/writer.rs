@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
-use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, NestedFieldRef};
+use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, NestedFieldRef, Schema};
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -16,14 +16,16 @@ use parquet::basic::Compression;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
+use uuid::Uuid;
 
 use super::bounds::{self, Scalar};
 use super::conform::{NameAliases, conform};
 use super::table::LoadedTable;
-use super::{sizes, sort};
+use super::{index, sizes};
+use crate::engine::sort;
 use crate::error::{Error, Result};
 use crate::schema::change_table::is_change_table;
-use crate::schema::table::{END, Format, POSITION, PREFIX, START, WRITTEN_AT};
+use crate::schema::table::{END, POSITION, PREFIX, START};
 
 /// Rows may have this as a last column, which is not stored. [`FileWriter::finish`] returns its
 /// values in the order of the file's rows.
@@ -51,25 +53,19 @@ pub struct FileLayout {
     /// How many leading columns have bounds in the manifest.
     leading_columns: usize,
     compression: Compression,
+    /// The table's id and schema, if its files get indexes.
+    indexed: Option<(Uuid, Arc<Schema>)>,
 }
 
 impl FileLayout {
     pub fn new(table: &LoadedTable, compression: Compression) -> Result<Self> {
         let columns = table.columns()?;
-        let at = |name: &String| columns.iter().position(|column| column.name == *name);
-        let key = match Format::recorded_in(&columns)? {
-            Some(format) => format.key.iter().filter_map(at).collect(),
-            None if columns.last().is_some_and(|column| column.name == WRITTEN_AT) => {
-                columns.iter().positions(|column| !column.name.starts_with(PREFIX)).collect()
-            }
-            None => Vec::new(),
-        };
         let file_schema =
             iceberg::arrow::schema_to_arrow_schema(table.metadata().current_schema())?;
         Ok(Self {
             fields: table.fields().to_vec(),
             file_schema: file_schema.into(),
-            key,
+            key: table.key()?,
             // A change table has many files, and is read by batch and time.
             leading_columns: if is_change_table(&columns) {
                 0
@@ -77,7 +73,18 @@ impl FileLayout {
                 LEADING_COLUMNS_WITH_BOUNDS
             },
             compression,
+            indexed: (table.files.writes_indexes)
+                .then(|| (table.metadata().uuid(), table.metadata().current_schema().clone())),
         })
+    }
+
+    /// For a file that holds no closed version.
+    fn index_builder(&self) -> Option<index::Builder> {
+        let (table, schema) = self.indexed.as_ref().filter(|_| !self.key.is_empty())?;
+        let key = self.key.iter().map(|column| self.fields[*column].clone()).collect();
+        // Only a history reads whole rows, to close them.
+        let is_history = self.fields.iter().any(|field| field.name == END);
+        Some(index::Builder::new(*table, key, is_history.then_some(schema)))
     }
 
     fn properties(&self, row_count: usize) -> WriterProperties {
@@ -183,18 +190,30 @@ pub struct FileWriter {
     layout: Arc<FileLayout>,
     writer: ArrowWriter<Vec<u8>>,
     origins: Vec<u64>,
+    indexes: Option<index::Builder>,
+}
+
+/// A data file that is not stored yet.
+pub struct EncodedFile {
+    pub content: Bytes,
+    /// Its manifest entry, without the path and partition.
+    pub entry: DataFileBuilder,
+    /// Each row's [`ORIGIN`], if the rows had one.
+    pub origins: Vec<u64>,
+    pub indexes: index::Built,
 }
 
 impl FileWriter {
     /// `row_count` sizes the bloom filters of a row group.
-    pub fn new(layout: Arc<FileLayout>, row_count: usize) -> Result<Self> {
+    pub fn new(layout: Arc<FileLayout>, row_count: usize, is_closed: bool) -> Result<Self> {
         let options = ArrowWriterOptions::new()
             .with_properties(layout.properties(row_count))
             .with_skip_arrow_metadata(true)
             .with_schema_root("table".to_owned());
         let writer =
             ArrowWriter::try_new_with_options(Vec::new(), layout.file_schema.clone(), options)?;
-        Ok(Self { layout, writer, origins: Vec::new() })
+        let indexes = (!is_closed).then(|| layout.index_builder()).flatten();
+        Ok(Self { layout, writer, origins: Vec::new(), indexes })
     }
 
     pub fn len(&self) -> usize {
@@ -217,14 +236,15 @@ impl FileWriter {
                 self.origins.extend(origins.values());
             }
             let rows = self.layout.as_stored(&rows)?;
-            sizes::slices(&rows, MAX_WRITE_BYTES).try_for_each(|rows| self.writer.write(&rows))?;
+            for rows in sizes::slices(&rows, MAX_WRITE_BYTES) {
+                self.writer.write(&rows)?;
+                self.indexes.iter_mut().try_for_each(|indexes| indexes.push(&rows))?;
+            }
         }
         Ok(self.writer.flush()?)
     }
 
-    /// Returns the file's content, its manifest entry without the path and partition, and its rows'
-    /// [`ORIGIN`]s.
-    pub fn finish(mut self) -> Result<(Bytes, DataFileBuilder, Vec<u64>)> {
+    pub fn finish(mut self) -> Result<EncodedFile> {
         let footer = self.writer.finish()?;
         let content = Bytes::from(std::mem::take(self.writer.inner_mut()));
         let mut entry = DataFileBuilder::default();
@@ -233,6 +253,7 @@ impl FileWriter {
             .file_format(DataFileFormat::Parquet)
             .file_size_in_bytes(content.len() as u64);
         self.layout.describe(&footer, &mut entry);
-        Ok((content, entry, self.origins))
+        let indexes = self.indexes.map(index::Builder::finish).unwrap_or_default();
+        Ok(EncodedFile { content, entry, origins: self.origins, indexes })
     }
 }

@@ -2,17 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use futures::future::try_join;
 use itertools::Itertools;
 
 use super::TableOutcome;
 use super::compare::Compared;
+use super::first_load::FirstLoad;
 use super::table_job::TableJob;
 use crate::change::Change;
-use crate::engine::SweepScope;
+use crate::engine::{SweepScope, sort};
 use crate::error::{Error, Result};
+use crate::schema::Table;
 use crate::sink::MergeTime;
 use crate::sink::batches::Batches;
 use crate::source::copy::spool::Spool;
+use crate::store::run_blocking;
 use crate::target::Routed;
 
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -24,11 +28,13 @@ pub struct Differences {
     clearings: Spool,
     changes: Spool,
     count: u64,
+    /// Rows that are written in place of their changes.
+    pub first_load: Option<FirstLoad>,
 }
 
 impl Differences {
     pub fn new() -> Result<Self> {
-        Ok(Self { clearings: Spool::new()?, changes: Spool::new()?, count: 0 })
+        Ok(Self { clearings: Spool::new()?, changes: Spool::new()?, count: 0, first_load: None })
     }
 
     pub fn push(&mut self, change: &Change) -> Result<()> {
@@ -66,11 +72,14 @@ async fn write_all(
     if compared.has_unadopted_rows {
         compared.job.adopt_rows().await?;
     }
+    let mut pace = Pace::new(compared);
     let delete = async |share| writer.delete_rows(share).await;
-    write_chunks(compared, differences.clearings, "removing repeated rows", delete).await?;
+    pace.write_changes(differences.clearings, "removing repeated rows", delete).await?;
+    if let Some((rows, planned)) = differences.first_load.zip(compared.planned.as_ref()) {
+        pace.write_rows(rows, planned).await?;
+    }
     let step = format!("writing {} changes", indicatif::HumanCount(differences.count));
-    write_chunks(compared, differences.changes, &step, async |share| writer.apply(share).await)
-        .await?;
+    pace.write_changes(differences.changes, &step, async |share| writer.apply(share).await).await?;
     let warning = record_stamp(compared).await?;
     writer.sweep(SweepScope::AllRows).await?;
     Ok(warning)
@@ -95,29 +104,64 @@ async fn record_stamp(compared: &Compared<'_>) -> Result<Option<&'static str>> {
     Ok(has_new_ones().await?.then_some(OVERTAKEN))
 }
 
-async fn write_chunks(
-    compared: &Compared<'_>,
-    spool: Spool,
-    step: &str,
-    write: impl AsyncFn(Routed) -> Result<()>,
-) -> Result<()> {
-    let TableJob { context, writer, target, .. } = &compared.job;
-    let mut chunks = Batches::new(spool.into_entries()?, context.settings.batch_size);
-    let (mut written, mut pause) = (0, Duration::ZERO);
-    while let Some(entries) = chunks.next().await? {
-        compared.job.show(step, written);
-        tokio::time::sleep(pause).await;
-        let started = Instant::now();
-        written += entries.len() as u64;
-        let changes = entries.into_iter().try_collect();
-        let changes =
-            changes.map_err(|rejected| Error::failed(rejected.reason).at(rejected.record))?;
-        write(Routed { changes, ..Routed::new(target) }).await?;
-        // Commits in Glue are optimistic: one chunk after another would fail every slower writer.
-        let has_other_writers = compared.is_stream_fed || writer.report().conflicts > 0;
-        if has_other_writers && !context.settings.warehouse.0.is_local() && !context.is_dry_run() {
-            pause = started.elapsed().min(MAX_PAUSE);
-        }
+/// Makes one commit after another, and leaves other writers their turn.
+struct Pace<'a> {
+    compared: &'a Compared<'a>,
+    pause: Duration,
+}
+
+impl<'a> Pace<'a> {
+    fn new(compared: &'a Compared<'a>) -> Self {
+        Self { compared, pause: Duration::ZERO }
     }
-    Ok(())
+
+    async fn write_changes(
+        &mut self,
+        spool: Spool,
+        step: &str,
+        write: impl AsyncFn(Routed) -> Result<()>,
+    ) -> Result<()> {
+        let job = &self.compared.job;
+        let mut chunks = Batches::new(spool.into_entries()?, job.context.settings.batch_size);
+        let mut written = 0;
+        while let Some(entries) = chunks.next().await? {
+            job.show(step, written);
+            written += entries.len() as u64;
+            let changes = entries.into_iter().try_collect();
+            let changes =
+                changes.map_err(|rejected| Error::failed(rejected.reason).at(rejected.record))?;
+            self.commit(write(Routed { changes, ..Routed::new(&job.target) })).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_rows(&mut self, rows: FirstLoad, planned: &Table) -> Result<()> {
+        let job = &self.compared.job;
+        let next = |mut commits: sort::Batches| {
+            run_blocking(move || Ok((commits.next().transpose()?, commits)))
+        };
+        let (mut current, mut rest) = next(run_blocking(|| rows.into_commits()).await?).await?;
+        let mut written = 0;
+        while let Some(rows) = current.filter(|rows| rows.num_rows() > 0) {
+            job.show("writing the sorted copy", written);
+            written += rows.num_rows() as u64;
+            let write =
+                job.writer.apply_projected((&job.target, planned), &rows, job.position.time());
+            ((), (current, rest)) = try_join(self.commit(write), next(rest)).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, write: impl Future<Output = Result<()>>) -> Result<()> {
+        let TableJob { context, writer, .. } = &self.compared.job;
+        tokio::time::sleep(self.pause).await;
+        let started = Instant::now();
+        write.await?;
+        // Commits in Glue are optimistic: one chunk after another would fail every slower writer.
+        let has_other_writers = self.compared.is_stream_fed || writer.report().conflicts > 0;
+        if has_other_writers && !context.settings.warehouse.0.is_local() && !context.is_dry_run() {
+            self.pause = started.elapsed().min(MAX_PAUSE);
+        }
+        Ok(())
+    }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::digest::KeyHash;
-use super::index::{Index, RowNumber};
+use super::index::{IndexEntry, RowNumber};
 use crate::change::Time;
 use crate::change::verdict::Flaw;
 use crate::config::HistoryColumns;
@@ -16,7 +18,7 @@ pub struct Dates {
     pub active: Option<bool>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     pub key: KeyHash,
     pub from: i64,
@@ -59,26 +61,29 @@ impl Audit {
         [from, until]
     }
 
-    /// Takes the sorted spans of all versions.
+    /// Takes the spans of one key's versions.
     pub fn check_versions(&mut self, spans: &[Span]) {
-        for spans in spans.chunk_by(|a, b| a.key == b.key) {
-            let states = || spans.iter().map(|span| self.states[span.row as usize]);
-            let flaws = [
-                (Flaw::SeveralActive, states().filter(|(is_active, _)| *is_active).count() > 1),
-                (Flaw::WrongFlag, states().any(|(_, is_wrong)| is_wrong)),
-                (Flaw::Overlap, overlap(spans)),
-            ];
-            for (flaw, _) in flaws.into_iter().filter(|(_, is_found)| *is_found) {
-                self.note(flaw, spans[0].row);
-            }
+        let spans = spans.iter().copied().sorted_unstable().collect_vec();
+        let states = || spans.iter().map(|span| self.states[span.row as usize]);
+        let flaws = [
+            (Flaw::SeveralActive, states().filter(|(is_active, _)| *is_active).count() > 1),
+            (Flaw::WrongFlag, states().any(|(_, is_wrong)| is_wrong)),
+            (Flaw::Overlap, overlap(&spans)),
+        ];
+        for (flaw, _) in flaws.into_iter().filter(|(_, is_found)| *is_found) {
+            self.note(flaw, spans[0].row);
+        }
+    }
+
+    /// Takes a mirror's rows of one key.
+    pub fn check_rows(&mut self, rows: &[IndexEntry]) {
+        if let [first, _, ..] = rows {
+            self.note(Flaw::SeveralRows, first.row);
         }
     }
 
     /// Each flaw with how many keys have it, by a row of one of them.
-    pub fn finish(mut self, index: &Index) -> Vec<(RowNumber, (Flaw, u64))> {
-        for rows in index.keys().filter(|rows| !index.is_history && rows.len() > 1) {
-            self.note(Flaw::SeveralRows, rows[0].row);
-        }
+    pub fn finish(self) -> Vec<(RowNumber, (Flaw, u64))> {
         self.found.into_iter().map(|(flaw, (keys, row))| (row, (flaw, keys))).collect()
     }
 }

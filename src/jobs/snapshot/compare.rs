@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::apply::Differences;
 use super::digest::{Cells, key_at, key_parts};
+use super::first_load::FirstLoad;
 use super::index::RowNumber;
 use super::keys::{KeyFinder, text_key_warnings};
 use super::late_changes::LateChanges;
@@ -130,8 +131,15 @@ impl<'a> Comparison<'a> {
         let batch = &projected.batch;
         let compared = table.compared_columns().map(|column| column.name.clone()).collect_vec();
         let parts = key_parts(&table.format.key, batch)?;
-        let (keys, cells) =
-            (self.scan.hasher.keys(&parts)?, self.scan.hasher.cells(batch, &compared)?);
+        let keys = self.scan.hasher.keys(&parts)?;
+        // Values are hashed only to be compared with stored ones.
+        let hashed = if self.scan.index.flags.is_empty() { &[][..] } else { &compared };
+        let cells = self.scan.hasher.cells(batch, hashed)?;
+        if let Some(differences) = self.differences.as_mut().filter(|it| it.first_load.is_none()) {
+            differences.first_load = FirstLoad::new(&self.job, table);
+        }
+        let can_take = FirstLoad::can_take(table, self.job.target.mapping(), batch);
+        let mut taken = vec![false; batch.num_rows()];
 
         // In the copy's order, which the listing keeps.
         for (row, origin) in
@@ -139,7 +147,8 @@ impl<'a> Comparison<'a> {
         {
             let change = &changes[*origin];
             let date = change.position.is_backdated().then(|| change.position.time());
-            let judgement = self.scan.index.judge(keys[row], cells.sum(row), date);
+            let stored = self.scan.entries.of(keys[row])?;
+            let judgement = self.scan.index.judge(keys[row], stored, cells.sum(row), date);
             let judgement = judgement.ok_or_else(|| repeated(change))?;
             // The row of an erased key's new life is verified, but not overwritten.
             if self.job.stamp.may_be_old()
@@ -151,7 +160,10 @@ impl<'a> Comparison<'a> {
             }
             *self.outcome.tally.of(judgement.verdict) += 1;
             if let Some(differences) = self.differences.as_mut().filter(|_| judgement.is_written) {
-                differences.push(change)?;
+                taken[row] = differences.first_load.is_some() && can_take(row);
+                if !taken[row] {
+                    differences.push(change)?;
+                }
                 if judgement.clears {
                     let position = self.job.clearing_position();
                     differences.clear(&Change {
@@ -174,6 +186,12 @@ impl<'a> Comparison<'a> {
                     &differing,
                 )?;
             }
+        }
+
+        if let Some(first_load) = self.differences.as_mut().and_then(|it| it.first_load.as_mut())
+            && taken.contains(&true)
+        {
+            first_load.push(table, batch, taken)?;
         }
 
         let has_values = |name: &String| {
@@ -200,13 +218,17 @@ impl<'a> Comparison<'a> {
         outcome.report = TableReport { mode, unmatched, erased, warnings, ..outcome.report };
         let key = planned.as_ref().map(|table| table.format.key.as_slice()).unwrap_or_default();
         let attributes = key.iter().map(|column| job.target.attribute_of(column)).collect_vec();
-        let mut missing = Vec::new();
-        for (entry, verdict, is_written) in scan.index.missing(job.removal().is_some()) {
-            *outcome.tally.of(verdict) += 1;
-            if listing.is_some() || (differences.is_some() && is_written) {
-                missing.push((entry.row, (verdict, is_written)));
+        let (mut missing, mut current_keys) = (Vec::new(), 0);
+        scan.entries.for_each_key(|rows| {
+            current_keys += u64::from(scan.index.is_current(rows));
+            let deletes = job.removal().is_some();
+            if let Some((row, verdict, is_written)) = scan.index.missing(rows, deletes) {
+                *outcome.tally.of(verdict) += 1;
+                if listing.is_some() || (differences.is_some() && is_written) {
+                    missing.push((row, (verdict, is_written)));
+                }
             }
-        }
+        })?;
         scan.row_file.visit(missing, |columns, at, (row, (verdict, is_written))| {
             let values = key_at(&columns[..key.len()], at);
             listing.iter_mut().try_for_each(|listing| listing.add(key, verdict, &values, &[]))?;
@@ -219,7 +241,7 @@ impl<'a> Comparison<'a> {
             }
         })?;
         listing.map_or(Ok(()), |listing| listing.finish(key))?;
-        job.check_deletions(outcome.tally, scan.index.current_keys())?;
+        job.check_deletions(outcome.tally, current_keys)?;
 
         warn_of_no_rows(&mut outcome, job.request);
         if outcome.tally.changed > 0 {

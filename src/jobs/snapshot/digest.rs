@@ -1,8 +1,9 @@
-//! Keys and values as hashes, so that a table of any width is compared in 25 bytes a row. No I/O.
+//! Keys and values as hashes, so that a table of any width is compared in little space. No I/O.
 
 use std::hash::{BuildHasher, RandomState};
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use crate::change::Value;
@@ -74,17 +75,19 @@ fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
         .ok_or_else(|| Error::failed(format!("the rows have no column {name}")))
 }
 
-/// One collection for each first byte of a hash, so that growing never copies much at once.
-pub struct Shards<T>(Vec<T>);
-
-impl<T: Default> Default for Shards<T> {
-    fn default() -> Self {
-        Self(std::iter::repeat_with(T::default).take(256).collect())
-    }
+/// Notices a key that comes again, in 9 to 20 bytes a key.
+///
+/// It keeps 76 bits of each. If two of a billion keys share them, which one run in 100,000 will see,
+/// that run refuses the copy and the next one takes it.
+#[derive(Default)]
+pub struct KeySet {
+    /// Many small sets, so that growing never copies much at once.
+    by_first_bits: HashMap<u32, HashSet<[u32; 2]>>,
 }
 
-impl<T> Shards<T> {
-    pub fn of_mut(&mut self, key: KeyHash) -> &mut T {
-        &mut self.0[key[0] as usize % 256]
+impl KeySet {
+    /// Whether the key is new.
+    pub fn insert(&mut self, [first, rest @ ..]: KeyHash) -> bool {
+        self.by_first_bits.entry(first >> 20).or_default().insert(rest)
     }
 }

@@ -3,7 +3,7 @@
 
 use foldhash::HashSet;
 
-use super::digest::{KeyHash, Shards};
+use super::digest::{KeyHash, KeySet};
 use crate::change::Time;
 use crate::change::verdict::Verdict;
 
@@ -53,34 +53,28 @@ pub struct Index {
     pub dates: Vec<Time>,
     /// Keys with a tombstone from after the stamp.
     pub removed_later: HashSet<KeyHash>,
-    /// Sorted.
-    pub entries: Vec<IndexEntry>,
     /// The copy's keys that have no entry.
-    unmatched: Shards<HashSet<KeyHash>>,
+    unmatched: KeySet,
 }
 
 impl Index {
-    pub fn rows_of(&self, key: KeyHash) -> &[IndexEntry] {
-        let rest = &self.entries[self.entries.partition_point(|entry| entry.key < key)..];
-        &rest[..rest.iter().take_while(|entry| entry.key == key).count()]
-    }
-
-    /// Each key's rows.
-    pub fn keys(&self) -> impl Iterator<Item = &[IndexEntry]> {
-        self.entries.chunk_by(|a, b| a.key == b.key)
-    }
-
-    /// Judges an item of the copy, which `effective_time` may date. `None` if its key came before.
-    pub fn judge(&mut self, key: KeyHash, values: u64, date: Option<Time>) -> Option<Judgement> {
-        let is_first = match self.rows_of(key).first().map(|entry| entry.row as usize) {
+    /// Judges an item of the copy, which `effective_time` may date, by its key's stored `rows`.
+    /// `None` if its key came before.
+    pub fn judge(
+        &mut self,
+        key: KeyHash,
+        rows: &[IndexEntry],
+        values: u64,
+        date: Option<Time>,
+    ) -> Option<Judgement> {
+        let is_first = match rows.first().map(|entry| entry.row as usize) {
             Some(row) => {
                 let before = self.flags[row];
                 self.flags[row] |= SEEN;
                 before & SEEN == 0
             }
-            None => self.unmatched.of_mut(key).insert(key),
+            None => self.unmatched.insert(key),
         };
-        let rows = self.rows_of(key);
         let current = self.with(rows, CURRENT).next();
         let clears = !self.is_history && rows.len() > 1;
         let is_sound = !clears
@@ -116,26 +110,28 @@ impl Index {
         self.any(rows, COVERS) && !self.any(rows, REMOVED_LATER) && !self.is_copy_live
     }
 
-    /// The current row of each key that the copy did not have, its verdict, and whether a removal
-    /// is written.
-    pub fn missing(&self, deletes: bool) -> impl Iterator<Item = (IndexEntry, Verdict, bool)> {
-        self.keys().filter(|rows| !self.any(rows, SEEN | OTHER_SOURCE)).filter_map(move |rows| {
-            let current = *self.with(rows, CURRENT).next()?;
-            let verdict = match deletes {
-                false => Verdict::Kept,
-                true if self.is_later(current.key, rows) => Verdict::Later,
-                true => Verdict::Deleted,
-            };
-            let is_written = verdict == Verdict::Deleted
-                || (verdict == Verdict::Later && self.lacks_removal_at_stamp(rows));
-            Some((current, verdict, is_written))
-        })
+    /// If the copy did not have the key of these rows: its current row, its verdict, and whether a
+    /// removal is written.
+    pub fn missing(
+        &self,
+        rows: &[IndexEntry],
+        deletes: bool,
+    ) -> Option<(RowNumber, Verdict, bool)> {
+        let current =
+            self.with(rows, CURRENT).next().filter(|_| !self.any(rows, SEEN | OTHER_SOURCE))?;
+        let verdict = match deletes {
+            false => Verdict::Kept,
+            true if self.is_later(current.key, rows) => Verdict::Later,
+            true => Verdict::Deleted,
+        };
+        let is_written = verdict == Verdict::Deleted
+            || (verdict == Verdict::Later && self.lacks_removal_at_stamp(rows));
+        Some((current.row, verdict, is_written))
     }
 
-    /// How many keys of the copy's source table have a current row.
-    pub fn current_keys(&self) -> u64 {
-        self.keys().filter(|rows| self.any(rows, CURRENT) && !self.any(rows, OTHER_SOURCE)).count()
-            as u64
+    /// Whether the key of these rows is of the copy's source table, and has a current row.
+    pub fn is_current(&self, rows: &[IndexEntry]) -> bool {
+        self.any(rows, CURRENT) && !self.any(rows, OTHER_SOURCE)
     }
 
     fn date_of(&self, rows: &[IndexEntry]) -> Option<Time> {
@@ -162,13 +158,10 @@ mod tests {
     const KEY: KeyHash = [1, 2, 3];
 
     /// One key's rows, as flags and values.
-    fn index(is_history: bool, rows: &[(u8, u64)]) -> Index {
-        let mut index = Index { is_history, ..Index::default() };
-        for (row, (flags, values)) in (0..).zip(rows) {
-            index.flags.push(*flags);
-            index.entries.push(IndexEntry { key: KEY, row, values: *values });
-        }
-        index
+    fn index(is_history: bool, rows: &[(u8, u64)]) -> (Index, Vec<IndexEntry>) {
+        let flags = rows.iter().map(|(flags, _)| *flags).collect();
+        let entries = (0..).zip(rows).map(|(row, it)| IndexEntry { key: KEY, row, values: it.1 });
+        (Index { is_history, flags, ..Index::default() }, entries.collect())
     }
 
     #[test]
@@ -189,35 +182,31 @@ mod tests {
             (history, &[(LATER, 8), (CURRENT | LATER, 7)], (Verdict::Identical, true)),
             (history, &[(CURRENT | LATER, 8)], (Verdict::Later, true)),
         ] {
-            let mut index = index(is_history, rows);
-            let judgement = index.judge(KEY, 7, None).unwrap();
+            let (mut index, rows) = index(is_history, rows);
+            let judgement = index.judge(KEY, &rows, 7, None).unwrap();
             assert_eq!((judgement.verdict, judgement.is_written), expected, "{rows:?}");
-            assert_eq!(index.judge(KEY, 7, None), None, "the key is repeated");
-            assert_eq!(index.missing(true).count(), 0);
+            assert_eq!(index.judge(KEY, &rows, 7, None), None, "the key is repeated");
+            assert_eq!(index.missing(&rows, true), None);
         }
     }
 
     #[test]
     fn a_change_made_while_copying_is_not_written_into_a_history_that_knows_better() {
-        let is_written = |mut index: Index| index.judge(KEY, 7, None).unwrap().is_written;
-        let inserted = index(true, &[(CURRENT | LATER, 7)]);
-        assert!(!is_written(Index { has_had_snapshot: true, ..inserted }));
-        let busy = index(true, &[(COVERS | LATER, 5), (CURRENT | LATER, 6)]);
-        assert!(!is_written(Index { is_copy_live: true, ..busy }));
+        let is_written =
+            |mut index: Index, rows: Vec<_>| index.judge(KEY, &rows, 7, None).unwrap().is_written;
+        let (inserted, rows) = index(true, &[(CURRENT | LATER, 7)]);
+        assert!(!is_written(Index { has_had_snapshot: true, ..inserted }, rows));
+        let (busy, rows) = index(true, &[(COVERS | LATER, 5), (CURRENT | LATER, 6)]);
+        assert!(!is_written(Index { is_copy_live: true, ..busy }, rows));
     }
 
     #[test]
     fn a_missing_key_is_closed_at_the_stamp_unless_a_later_removal_explains_it() {
         for (first, expected) in [(COVERS, true), (COVERS | REMOVED_LATER, false), (0, false)] {
-            let index = index(true, &[(first | LATER, 6), (CURRENT | LATER, 8)]);
-            let (_, verdict, is_written) = index.missing(true).next().unwrap();
+            let (index, rows) = index(true, &[(first | LATER, 6), (CURRENT | LATER, 8)]);
+            let (_, verdict, is_written) = index.missing(&rows, true).unwrap();
             assert_eq!((verdict, is_written), (Verdict::Later, expected));
-            assert!(index.missing(false).all(|(_, _, is_written)| !is_written));
+            assert!(index.missing(&rows, false).is_some_and(|(_, _, is_written)| !is_written));
         }
-    }
-
-    #[test]
-    fn an_entry_is_24_bytes() {
-        assert_eq!(size_of::<IndexEntry>(), 24);
     }
 }

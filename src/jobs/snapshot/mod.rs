@@ -7,12 +7,13 @@ mod apply;
 mod audit;
 mod compare;
 mod digest;
+mod entries;
+mod first_load;
 mod in_athena;
 mod index;
 pub(super) mod keys;
 mod late_changes;
 mod row_file;
-mod spill_file;
 mod table_job;
 mod table_scan;
 

@@ -12,7 +12,7 @@ use super::digest::Cells;
 use super::index::RowNumber;
 use crate::error::Result;
 use crate::schema::{Column, arrow_schema};
-use crate::source::copy::spool::{temporary_error, temporary_file};
+use crate::store::local::{temporary_error, temporary_file};
 
 const ROWS_AT_ONCE: usize = 1 << 15;
 

@@ -12,13 +12,12 @@ use itertools::Itertools;
 
 use super::audit::{Audit, Dates, Span};
 use super::digest::{Hasher, key_at, key_parts};
+use super::entries::{Entries, Records, for_each_group, key_and_row, key_words};
 use super::index::{
-    COVERS, CURRENT, Index, IndexEntry, LATER, OLDER_THAN_TOMBSTONE, OTHER_SOURCE, REMOVED_LATER,
-    RowNumber,
+    COVERS, CURRENT, Index, LATER, OLDER_THAN_TOMBSTONE, OTHER_SOURCE, REMOVED_LATER, RowNumber,
 };
 use super::late_changes::LateChanges;
 use super::row_file::{RowFile, RowFileWriter};
-use super::spill_file::SpillFile;
 use super::table_job::TableJob;
 use crate::change::verdict::{Finding, Flaw, spell_key};
 use crate::change::versions::Closure;
@@ -34,6 +33,7 @@ use crate::source::copy::Source;
 pub struct TableScan {
     pub hasher: Hasher,
     pub index: Index,
+    pub entries: Entries,
     /// Each row's key columns, then its position.
     pub row_file: RowFile,
     /// The compared columns that the table has, in the order of the row file's hashes.
@@ -80,27 +80,29 @@ async fn scan_rows(
     scanner.scan.late_changes = (table.history.is_none() && !job.request.verifies)
         .then(|| LateChanges::new(table.format.snapshot, job.stamp.time));
     let row_file = RowFileWriter::new(kept.collect(), keeps_cells)?;
-    let mut files = Files { row_file, entries: SpillFile::new()?, spans: SpillFile::new()? };
+    let mut files = Files { row_file, entries: Records::new(), spans: Records::new() };
     while let Some(batch) = batches.try_next().await? {
         scanner.add(&batch, &mut files)?;
         job.show("reading the table", scanner.scan.index.flags.len() as u64);
     }
-    // One after the other, so that the two are never in memory together.
-    scanner.audit.check_versions(&files.spans.sorted(|key, row, words| {
-        let [from, until] = words.map(u64::cast_signed);
-        Span { key, from, until, row }
-    })?);
-    scanner.scan.index.entries =
-        files.entries.sorted(|key, row, [values]| IndexEntry { key, row, values })?;
+    let spans = files.spans.sorted()?.map_ok(|[first, second, from, until]| {
+        let (key, row) = key_and_row([first, second]);
+        Span { key, from: from.cast_signed(), until: until.cast_signed(), row }
+    });
+    for_each_group(spans, |span| span.key, |spans| scanner.audit.check_versions(spans))?;
+    scanner.scan.entries = Entries::new(files.entries)?;
     scanner.scan.row_file = files.row_file.finish()?;
     if job.has_tombstones(table).await? {
         scanner.add_tombstones().await?;
     }
 
-    let Scanner { mut scan, audit, .. } = scanner;
+    let Scanner { mut scan, mut audit, .. } = scanner;
     scan.late_changes.iter_mut().for_each(LateChanges::sort);
     if job.request.verifies {
-        scan.row_file.visit(audit.finish(&scan.index), |columns, at, (_, (flaw, keys))| {
+        if table.history.is_none() {
+            scan.entries.for_each_key(|rows| audit.check_rows(rows))?;
+        }
+        scan.row_file.visit(audit.finish(), |columns, at, (_, (flaw, keys))| {
             let key = key_at(columns, at);
             let example = spell_key(table.format.key.iter().map(String::as_str).zip(&key));
             scan.findings.push(Finding { flaw, keys, example });
@@ -113,8 +115,8 @@ async fn scan_rows(
 
 struct Files {
     row_file: RowFileWriter,
-    entries: SpillFile<1>,
-    spans: SpillFile<2>,
+    entries: Records<3>,
+    spans: Records<4>,
 }
 
 struct Scanner<'a> {
@@ -187,13 +189,14 @@ impl Scanner<'_> {
                 self.audit.note(Flaw::NullKey, row);
                 continue;
             }
+            let [first, second] = key_words(key, row);
             if let Some((history, dates)) = version.filter(|_| job.request.verifies) {
-                let span = self.audit.add_version(history, row, dates, is_current);
-                files.spans.push(key, row, span.map(i64::cast_unsigned))?;
+                let [from, until] = self.audit.add_version(history, row, dates, is_current);
+                files.spans.push([first, second, from.cast_unsigned(), until.cast_unsigned()])?;
             }
             // A version that closed before the stamp does not matter, unless an item may be dated before it.
             if version.is_none() || is_current || is_later || is_dated {
-                files.entries.push(key, row, [cells.sum(at)])?;
+                files.entries.push([first, second, cells.sum(at)])?;
             }
         }
 
@@ -208,7 +211,8 @@ impl Scanner<'_> {
     }
 
     async fn add_tombstones(&mut self) -> Result<()> {
-        let TableScan { hasher, index, row_file, is_stream_fed, late_changes, .. } = &mut self.scan;
+        let TableScan { hasher, index, entries, row_file, is_stream_fed, late_changes, .. } =
+            &mut self.scan;
         let selection = Selection { tombstones: true, ..Selection::default() };
         let mut batches = self.job.context.engine.read(self.table, selection).await?;
         // Few keys have both a row and a tombstone, so only their positions are compared.
@@ -224,7 +228,7 @@ impl Scanner<'_> {
                 if position > self.job.position.as_str() {
                     index.removed_later.insert(key);
                 }
-                for entry in index.rows_of(key) {
+                for entry in entries.of(key)? {
                     let newest = suspects.entry(entry.row).or_default();
                     *newest = position.max(newest).to_owned();
                 }

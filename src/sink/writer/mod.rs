@@ -2,6 +2,7 @@
 
 mod change_table;
 mod prepare;
+mod projected;
 mod rescued;
 mod revision;
 mod state;

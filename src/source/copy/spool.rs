@@ -1,15 +1,15 @@
 //! Changes kept in a temporary file until all of a copy has been read and checked.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{BufWriter, Seek, Write};
 
 use crate::change::Change;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::source::records::{Order, RecordReader};
 use crate::source::{Entries, Progress, write_change};
-use crate::store::local::io_error;
+use crate::store::local::{temporary_error, temporary_file};
 
-/// Holds change log lines. The file has no name, so not even a crash leaves it behind.
+/// Holds change log lines.
 pub struct Spool {
     file: BufWriter<File>,
     line: Vec<u8>,
@@ -36,14 +36,4 @@ impl Spool {
         let next = move || reader.next(&mut order).transpose();
         Ok(Box::new(std::iter::from_fn(next).map(|delivered| Ok(delivered?.entry))))
     }
-}
-
-pub fn temporary_file() -> Result<File> {
-    tempfile::tempfile().map_err(temporary_error)
-}
-
-pub fn temporary_error(error: io::Error) -> Error {
-    io_error(error)
-        .at(format_args!("a temporary file in {}", std::env::temp_dir().display()))
-        .with_hint("point TMPDIR at a disk with room for the rows that differ")
 }

@@ -1,6 +1,7 @@
 //! `snapshot` and `verify`: a table is made to match a full copy, and shown to.
 
 mod after_the_stream;
+mod first_load;
 mod first_versions;
 mod in_athena;
 mod listings;

@@ -117,7 +117,7 @@ impl<'a> Rewrite<'a> {
         let entry = ManifestEntry { file, partition, added_by: 0, sequence: 0, file_sequence: 0 };
         let mut deletes = Deletes::default();
         for (data_uri, positions) in &Deletes::load(&self.files, &entry).await?.0 {
-            deletes.add(&self.old.moved.uri(data_uri)?, positions.iter().copied());
+            deletes.add(&self.old.moved.uri(data_uri)?, positions);
         }
         let (content, _) = deletes.encode()?;
         let new = self.put(path, content.into()).await?;

@@ -14,7 +14,7 @@ impl Fixture {
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
     }
 
-    async fn vacuum(&self, retention: Duration) {
+    pub(super) async fn vacuum(&self, retention: Duration) {
         self.write(Write::Vacuum { name: &self.table.name, retention }).await;
     }
 }

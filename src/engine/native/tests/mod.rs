@@ -1,7 +1,9 @@
 //! The native engine at the `Engine` trait, on local disk.
 
 mod compaction;
+mod delete_files;
 mod first_versions;
+mod indexes;
 mod late_changes;
 mod maintenance;
 mod merging;
