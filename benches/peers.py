@@ -40,18 +40,17 @@ def batches(path: Path, size: int) -> Iterator[tuple[list[Item], list[Item]]]:
 
 
 def pyiceberg_upsert(lake: Lake, path: Path, size: int) -> None:
-    """With the key joined into one column, since a key of two makes its filters far slower."""
-    texts = [(name, pyarrow.string()) for name in ("id", "pk", "sk", "status", "email", "note")]
+    """Joins on `pk` alone, which is unique here. A key of two columns makes it far slower."""
+    texts = [(name, pyarrow.string()) for name in ("pk", "sk", "status", "email", "note")]
     others = [("serial", pyarrow.int64()), ("amount", pyarrow.decimal128(10, 2))]
     schema = pyarrow.schema([*texts, *others, ("gift", pyarrow.bool_())])
     catalog = lake.catalog()
     catalog.create_namespace(lake.database)
     table = catalog.create_table(lake.table, schema)
     for puts, removals in batches(path, size):
-        rows = [item | {"id": f"{item['pk']}|{item['sk']}"} for item in puts]
-        table.upsert(pyarrow.Table.from_pylist(rows, schema), join_cols=["id"])
-        gone = {f"{item['pk']}|{item['sk']}" for item in removals}
-        table.delete(In("id", gone))  # type: ignore[call-arg,arg-type]
+        table.upsert(pyarrow.Table.from_pylist(puts, schema), join_cols=["pk"])
+        gone = {item["pk"] for item in removals}
+        table.delete(In("pk", gone))  # type: ignore[call-arg,arg-type]
 
 
 def duckdb_history(path: Path, output: Path) -> None:

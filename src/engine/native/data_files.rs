@@ -70,6 +70,8 @@ pub struct DataFiles {
     waiting_bytes: usize,
     waiting_rows: usize,
     open: HashMap<Destination, FileWriter>,
+    /// `None` if no file gets an index.
+    min_indexed_bytes: Option<u64>,
 }
 
 impl DataFiles {
@@ -81,7 +83,13 @@ impl DataFiles {
             waiting_bytes: 0,
             waiting_rows: 0,
             open: HashMap::default(),
+            min_indexed_bytes: Some(table.files.min_indexed_bytes)
+                .filter(|_| table.files.writes_indexes),
         })
+    }
+
+    pub fn stop_indexing(&mut self) {
+        self.min_indexed_bytes = None;
     }
 
     /// Takes rows with all of the table's columns, and says which partitions they are in.
@@ -137,10 +145,13 @@ impl DataFiles {
         (self.waiting_bytes, self.waiting_rows) = (0, 0);
         let encode = |(destination, batches): (Destination, Vec<RecordBatch>)| {
             let (open, layout) = (self.open.remove(&destination), self.layout.clone());
+            let bytes: usize = batches.iter().map(RecordBatch::get_array_memory_size).sum();
+            let may_be_large = |least| later_rows > 0 || bytes as u64 >= least;
+            let is_indexed = !destination.1 && self.min_indexed_bytes.is_some_and(may_be_large);
             run_blocking(move || {
                 let row_count =
                     batches.iter().map(RecordBatch::num_rows).sum::<usize>().max(later_rows);
-                let new = || FileWriter::new(layout, row_count, destination.1);
+                let new = || FileWriter::new(layout, row_count, is_indexed);
                 let mut writer = open.map_or_else(new, Ok)?;
                 writer.add_row_group(batches)?;
                 Ok((destination, writer))

@@ -80,6 +80,10 @@ impl Edit {
     /// Takes rows with all of the table's columns.
     pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
         let spec = self.view.table.metadata().default_partition_spec_id();
+        // The next batch is probably as large as this one. If not, it builds the indexes.
+        if self.view.is_large_share(self.deleted.values().map(RoaringBitmap::len).sum()) {
+            self.data_files.stop_indexing();
+        }
         for rows in sizes::slices(&rows, ROW_GROUP_BYTES) {
             let partitions = self.data_files.push(rows)?;
             self.touched.extend(partitions.iter().map(|values| PartitionId::new(spec, values)));

@@ -28,6 +28,7 @@ const MAX_DECODED_GAP: usize = 24;
 /// Bounds the total size of the files that are searched concurrently.
 pub const MAX_BYTES_AT_ONCE: u64 = 64 << 20;
 pub const INDEXES_AT_ONCE: usize = 8;
+const MIN_ROWS_PER_INDEXED_CHANGE: u64 = 8;
 
 pub struct SnapshotView {
     pub table: LoadedTable,
@@ -191,6 +192,12 @@ impl SnapshotView {
             }
         }
         Ok(alive.finish())
+    }
+
+    /// Whether so many rows are so large a share of the table that indexes would not pay for them.
+    pub fn is_large_share(&self, rows: u64) -> bool {
+        let open = self.data.iter().filter(|entry| !self.table.is_all_closed(&entry.file));
+        rows * MIN_ROWS_PER_INDEXED_CHANGE > open.map(|entry| entry.file.record_count()).sum()
     }
 
     /// Whether to build an index that a data file lacks. Only a merge does, and for a few files at a

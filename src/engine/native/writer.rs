@@ -53,8 +53,8 @@ pub struct FileLayout {
     /// How many leading columns have bounds in the manifest.
     leading_columns: usize,
     compression: Compression,
-    /// The table's id and schema, if its files get indexes.
-    indexed: Option<(Uuid, Arc<Schema>)>,
+    table_id: Uuid,
+    schema: Arc<Schema>,
 }
 
 impl FileLayout {
@@ -73,18 +73,16 @@ impl FileLayout {
                 LEADING_COLUMNS_WITH_BOUNDS
             },
             compression,
-            indexed: (table.files.writes_indexes)
-                .then(|| (table.metadata().uuid(), table.metadata().current_schema().clone())),
+            table_id: table.metadata().uuid(),
+            schema: table.metadata().current_schema().clone(),
         })
     }
 
-    /// For a file that holds no closed version.
-    fn index_builder(&self) -> Option<index::Builder> {
-        let (table, schema) = self.indexed.as_ref().filter(|_| !self.key.is_empty())?;
+    fn index_builder(&self) -> index::Builder {
         let key = self.key.iter().map(|column| self.fields[*column].clone()).collect();
         // Only a history reads whole rows, to close them.
         let is_history = self.fields.iter().any(|field| field.name == END);
-        Some(index::Builder::new(*table, key, is_history.then_some(schema)))
+        index::Builder::new(self.table_id, key, is_history.then_some(&self.schema))
     }
 
     fn properties(&self, row_count: usize) -> WriterProperties {
@@ -205,14 +203,14 @@ pub struct EncodedFile {
 
 impl FileWriter {
     /// `row_count` sizes the bloom filters of a row group.
-    pub fn new(layout: Arc<FileLayout>, row_count: usize, is_closed: bool) -> Result<Self> {
+    pub fn new(layout: Arc<FileLayout>, row_count: usize, is_indexed: bool) -> Result<Self> {
         let options = ArrowWriterOptions::new()
             .with_properties(layout.properties(row_count))
             .with_skip_arrow_metadata(true)
             .with_schema_root("table".to_owned());
         let writer =
             ArrowWriter::try_new_with_options(Vec::new(), layout.file_schema.clone(), options)?;
-        let indexes = (!is_closed).then(|| layout.index_builder()).flatten();
+        let indexes = (is_indexed && !layout.key.is_empty()).then(|| layout.index_builder());
         Ok(Self { layout, writer, origins: Vec::new(), indexes })
     }
 

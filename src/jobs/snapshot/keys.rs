@@ -3,13 +3,15 @@
 use itertools::Itertools;
 
 use super::table_job::TableJob;
-use crate::change::{Change, Entry, Item, Number, Text, Value};
+use crate::change::{Change, Entry, Item, Names, Number, Text, Value};
 use crate::error::{Error, Result};
 use crate::schema::{ColumnMapping, Table};
 
 pub struct KeyFinder {
     mapping: ColumnMapping,
     parts: Vec<Part>,
+    /// Those of the last key.
+    names: Names,
 }
 
 struct Part {
@@ -39,7 +41,11 @@ impl KeyFinder {
             wanted: (&name).into(),
             found: name.into(),
         };
-        Self { mapping: mapping.clone(), parts: attributes.into_iter().map(part).collect() }
+        Self {
+            mapping: mapping.clone(),
+            parts: attributes.into_iter().map(part).collect(),
+            names: Names::default(),
+        }
     }
 
     /// Gives each item its key.
@@ -51,6 +57,13 @@ impl KeyFinder {
 
     /// The parts that the item has, whatever the case or punctuation of their names.
     pub fn find(&mut self, item: &Item) -> Item {
+        // Most items spell their key as the last one did.
+        if self.parts.iter().all(|part| {
+            self.names.iter().contains(&part.wanted) && item.get(&part.wanted).is_some()
+        }) {
+            let mut values = self.names.iter().filter_map(|name| item.get(name).cloned());
+            return self.names.with_values(|_| values.next().unwrap_or(Value::Null));
+        }
         let find = |part: &mut Part| {
             if let Some(value) = item.get(&part.wanted) {
                 return Some((part.wanted.clone(), value.clone()));
@@ -64,7 +77,9 @@ impl KeyFinder {
             }
             Some((part.found.clone(), item.get(&part.found)?.clone()))
         };
-        self.parts.iter_mut().filter_map(find).collect()
+        let key: Item = self.parts.iter_mut().filter_map(find).collect();
+        self.names = key.names().clone();
+        key
     }
 
     /// Refuses a copy without rows whose header lacks a part. Any file of one line, such as an

@@ -26,9 +26,12 @@ pub struct KeySearch<'a> {
 }
 
 impl<'a> KeySearch<'a> {
-    /// `None` if none of the `files` can have an index of these keys.
+    /// `None` if none of the `files` can have an index of these keys, or it would not pay.
     pub fn new(view: &'a SnapshotView, keys: &Keys, files: &[usize]) -> Option<Self> {
         files.iter().find(|file| Kind::ByKey.is_for(&view.table, &view.data[**file].file))?;
+        if view.is_large_share(keys.sorted.len() as u64) {
+            return None;
+        }
         let fields = keys.columns.iter().map(|column| view.table.field(&column.name).cloned());
         let fields: Vec<_> = fields.collect::<Option<_>>()?;
         let parts = in_hashed_order(&fields).map(|part| &keys.values[part]).collect_vec();

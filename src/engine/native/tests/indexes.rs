@@ -42,7 +42,7 @@ impl Fixture {
         found.filter(|it| it.is_file()).sorted().collect()
     }
 
-    async fn all_rows(&self) -> Vec<String> {
+    async fn all_columns(&self) -> Vec<String> {
         let names = self.table.columns.iter().map(|it| it.name.as_str()).collect_vec();
         self.select(&names, Selection::default()).await
     }
@@ -81,9 +81,9 @@ async fn changes_in_order_read_no_data_file_and_a_lost_index_is_built_again() {
         assert_eq!(fixture.merge(&[(3, 100, Some(&value))]).await, 0);
         assert_eq!(fixture.paths("_index"), indexes);
 
-        fixture.merge_without_data(&changes(101)).await.unwrap();
+        let _ = fixture.merge_without_data(&changes(101)).await.unwrap();
         plain.merge(&changes(101)).await;
-        assert!(fixture.all_rows().await == plain.all_rows().await);
+        assert!(fixture.all_columns().await == plain.all_columns().await);
     }
 }
 
@@ -115,12 +115,16 @@ async fn damaged_lost_and_misplaced_indexes_change_no_row() {
             }
             // Some are late, and some are older than the load.
             let value = format!("round {round}");
-            let keys = (0..12).map(|_| random.random_range(0..ROWS + 50)).chain(0..3).unique();
+            let keys = (0..12)
+                .map(|_| random.random_range(0..ROWS + 50))
+                .chain(0..3)
+                .unique()
+                .collect_vec();
             let change = |key| {
                 let at = 90 + round + 24 * random.random_range(0..3);
                 (key, at, random.random_ratio(4, 5).then_some(&*value))
             };
-            let changes = keys.collect_vec().into_iter().map(change).collect_vec();
+            let changes = keys.into_iter().map(change).collect_vec();
             assert_eq!(fixture.merge(&changes).await, plain.merge(&changes).await);
             match round % 8 {
                 3 => fixture.forget_but_index(),
@@ -129,7 +133,7 @@ async fn damaged_lost_and_misplaced_indexes_change_no_row() {
             }
         }
         assert!(plain.paths("_index").is_empty());
-        assert!(fixture.all_rows().await == plain.all_rows().await);
+        assert!(fixture.all_columns().await == plain.all_columns().await);
     }
 }
 
@@ -142,7 +146,7 @@ async fn a_version_from_before_a_new_column_is_closed_from_its_index() {
         .await;
     let columns = history.engine.load(&name).await.unwrap().unwrap();
     history.table = Table::recognize(&name, columns).unwrap().unwrap();
-    history.merge_without_data(&[(0, 101, Some("later"))]).await.unwrap();
+    let _ = history.merge_without_data(&[(0, 101, Some("later"))]).await.unwrap();
     let all = Selection { versions: Versions::All, limit: Some(2), ..Selection::default() };
     let expected = [format!("{} null", before[0]), "later null".to_owned()];
     assert_eq!(history.select(&["value", "more"], all).await, expected);
@@ -156,7 +160,7 @@ async fn indexes_go_with_their_data_files() {
     assert_eq!(earlier.len(), 2);
     mirror.compact().await;
     assert!(matches!(&mirror.paths("_index")[..], [only] if !earlier.contains(only)));
-    mirror.merge_without_data(&[(2, 102, Some("b"))]).await.unwrap();
+    let _ = mirror.merge_without_data(&[(2, 102, Some("b"))]).await.unwrap();
     mirror.write(Write::Drop { name: &mirror.table.name }).await;
     assert!(mirror.paths("_index").is_empty());
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::vec::IntoIter;
 
 use arrow_array::RecordBatchReader;
 use itertools::Itertools;
@@ -18,7 +19,7 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 
 use super::file::HEAD_BYTES;
 use super::names::respelled;
-use crate::change::{Item, Text, Value};
+use crate::change::{Item, Names, Text, Value};
 use crate::config::Location;
 use crate::error::{Error, Result};
 use crate::source::input::InputFile;
@@ -32,7 +33,9 @@ pub(super) struct ParquetRows {
     pub names: Vec<String>,
     reader: ParquetRecordBatchReader,
     /// What is left of the current batch.
-    columns: Vec<(Text, std::vec::IntoIter<Value>)>,
+    columns: Vec<(Text, IntoIter<Value>)>,
+    /// The columns in which the last row had a value, and their names, which most rows share.
+    present: (Vec<usize>, Names),
     count: u64,
     rows_left: u64,
     /// The bytes not yet reported to `progress`, for a file that is read in place.
@@ -75,6 +78,7 @@ impl ParquetRows {
             names,
             reader,
             columns: Vec::new(),
+            present: Default::default(),
             count: 0,
             rows_left,
             bytes_left,
@@ -99,11 +103,19 @@ impl ParquetRows {
             }
         }
         self.count += 1;
-        let present = self.columns.iter_mut().filter_map(|(name, values)| {
-            Some((values.next().filter(|value| !value.is_null())?, name.clone()))
-        });
-        let item = Item::new(present.map(|(value, name)| (name, value)).collect())
-            .map_err(|name| Error::input(format!("two columns are named {name:?}")))?;
+        let is_null =
+            |values: &IntoIter<Value>| values.as_slice().first().is_none_or(Value::is_null);
+        let present = self.columns.iter().positions(|(_, values)| !is_null(values));
+        if !present.clone().eq(self.present.0.iter().copied()) {
+            let names = present.clone().map(|at| self.columns[at].0.clone()).collect();
+            let names = Names::new(names)
+                .map_err(|name| Error::input(format!("two columns are named {name:?}")))?;
+            self.present = (present.collect(), names);
+        }
+        let mut values = self.columns.iter_mut().filter_map(|(_, values)| values.next());
+        let item = (self.present.1)
+            .with_values(|_| values.find(|it| !it.is_null()).unwrap_or(Value::Null));
+        values.for_each(drop);
         Ok(Some((self.count, item)))
     }
 
