@@ -41,7 +41,7 @@ fn indexes(lake: &Lake) -> Vec<String> {
 fn assert_closes(lake: &Lake, number: u64, round: &str, flags: &[&str]) {
     let (key, columns) = (format!("id=k{number}"), format!("{round} lines noise"));
     let versions = || {
-        let rows = lake.run(&[&["history", &key, "--json"], flags].concat()).ok().rows();
+        let rows = lake.run(&[&["history", &key, "--format", "json"], flags].concat()).ok().rows();
         crate::support::lake::lines(&rows, &columns)
     };
     let before = versions();

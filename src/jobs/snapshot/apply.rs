@@ -137,6 +137,7 @@ impl<'a> Pace<'a> {
 
     async fn write_rows(&mut self, rows: FirstLoad, planned: &Table) -> Result<()> {
         let job = &self.compared.job;
+        job.writer.prepare(&[&rows.example]).await?;
         let next = |mut commits: sort::Batches| {
             run_blocking(move || Ok((commits.next().transpose()?, commits)))
         };

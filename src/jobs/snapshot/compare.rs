@@ -135,9 +135,6 @@ impl<'a> Comparison<'a> {
         // Values are hashed only to be compared with stored ones.
         let hashed = if self.scan.index.flags.is_empty() { &[][..] } else { &compared };
         let cells = self.scan.hasher.cells(batch, hashed)?;
-        if let Some(differences) = self.differences.as_mut().filter(|it| it.first_load.is_none()) {
-            differences.first_load = FirstLoad::new(&self.job, table);
-        }
         let can_take = FirstLoad::can_take(table, self.job.target.mapping(), batch);
         let mut taken = vec![false; batch.num_rows()];
 
@@ -160,6 +157,9 @@ impl<'a> Comparison<'a> {
             }
             *self.outcome.tally.of(judgement.verdict) += 1;
             if let Some(differences) = self.differences.as_mut().filter(|_| judgement.is_written) {
+                if differences.first_load.is_none() {
+                    differences.first_load = FirstLoad::new(&self.job, table, change);
+                }
                 taken[row] = differences.first_load.is_some() && can_take(row);
                 if !taken[row] {
                     differences.push(change)?;
