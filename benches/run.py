@@ -42,7 +42,10 @@ USUAL: dict[str, Callable[[Path], object]] = {
     "snapshot-memory": memory.snapshot,
 }
 # These take tens of gigabytes of disk, so they run only when they are named.
-LARGE: dict[str, Callable[[Path], object]] = {"native-huge": huge.native, "native-busy": busy.native}
+LARGE: dict[str, Callable[[Path], object]] = {
+    "native-huge": huge.native,
+    "native-busy": busy.native,
+}
 BENCHMARKS = USUAL | LARGE
 
 

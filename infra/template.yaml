@@ -105,7 +105,7 @@ Parameters:
     Default: 256
     MinValue: 256
     MaxValue: 10240
-    Description: In MB. The native engine needs more as its tables grow.
+    Description: In MB. Give the native engine 512, or 1024 for a busy table of millions of items.
   BatchSize:
     Type: Number
     Default: 10000

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 /// Files are merged when this many are of about one size, so a row is rewritten only a few times.
-const FILES_PER_TIER: usize = 6;
-const SMALLEST_TIER_BYTES: u64 = 24 << 10;
+const FILES_PER_TIER: usize = 4;
+const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Larger files are left to compaction.
 pub const MAX_MERGED_FILE_BYTES: u64 = 4 << 20;
 /// Bounds the time that merging adds to one commit.

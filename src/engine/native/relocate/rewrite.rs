@@ -121,7 +121,7 @@ impl<'a> Rewrite<'a> {
         }
         let (content, _) = deletes.encode()?;
         let new = self.put(path, content.into()).await?;
-        new.deleted_rows = deletes.len() as u64;
+        new.deleted_rows = deletes.len();
         new.bounds = [deletes.0.keys().next(), deletes.0.keys().next_back()]
             .map(|uri| uri.cloned().unwrap_or_default());
         Ok(())
