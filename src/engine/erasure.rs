@@ -38,6 +38,8 @@ pub struct Traces {
     pub newest: BTreeMap<usize, Time>,
     /// Such files that the current snapshot does not have.
     pub other_files: Vec<String>,
+    /// Indexes of data files that are gone, which may hold any row.
+    pub unused_indexes: usize,
 }
 
 /// Returns a function that tells whether a row has a change from before a time. So has a row

@@ -10,6 +10,7 @@ pub mod native;
 mod retention;
 mod retrying;
 mod rows;
+mod sizes;
 pub mod sort;
 pub mod table_copy;
 mod versions;

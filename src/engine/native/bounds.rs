@@ -59,6 +59,7 @@ impl<'a> Scalar<'a> {
                 return Some(Self::Bytes(array.as_string::<i32>().value(row).as_ref()));
             }
             DataType::Binary => return Some(Self::Bytes(array.as_binary::<i32>().value(row))),
+            DataType::LargeBinary => return Some(Self::Bytes(array.as_binary::<i64>().value(row))),
             DataType::Int32 => array.as_primitive::<Int32Type>().value(row).into(),
             DataType::Int64 => array.as_primitive::<Int64Type>().value(row).into(),
             DataType::Date32 => array.as_primitive::<Date32Type>().value(row).into(),

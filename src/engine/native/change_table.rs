@@ -12,13 +12,13 @@ use super::bounds::{self, Scalar};
 use super::commit::{Commit, publish};
 use super::edit::{Edit, Purpose};
 use super::manifests::ManifestEntry;
-use super::sizes::bytes_of;
 use super::table::LoadedTable;
 use super::view::SnapshotView;
 use super::{Native, define};
 use crate::change::{Position, Time};
 use crate::config::{Partition, TableName, Transform};
 use crate::engine::rows::{replaced, reshaped, times};
+use crate::engine::sizes::bytes_of;
 use crate::engine::{
     BatchProgress, ChangeWrite, Engine, Rows, Selection, SweepScope, Write, Written,
 };

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::data_files::FULL_FILE_BYTES;
+use super::data_files::{FULL_FILE_BYTES, FULL_FILE_ROWS};
 use super::small_files::Candidate;
 
 /// This is far enough below a full file that one run does not rewrite the output of the last.
@@ -10,7 +10,7 @@ pub const SMALL_FILE_BYTES: u64 = FULL_FILE_BYTES as u64 / 2;
 /// Up to this size, rewriting a table whole costs next to nothing.
 pub const SMALL_TABLE_BYTES: u64 = FULL_FILE_BYTES as u64;
 /// Each row's origin takes 8 bytes of memory. Two small files must fit in one run.
-pub const MAX_ROWS_PER_RUN: u64 = 2_000_000;
+pub const MAX_ROWS_PER_RUN: u64 = 2 * FULL_FILE_ROWS;
 /// A file is rewritten when one of this many of its rows is deleted. Each deleted row then costs
 /// three rewritten ones.
 const ROWS_PER_DELETED_ROW: u64 = 4;
@@ -28,7 +28,7 @@ pub fn choose(files: Vec<Candidate>, takes_all: bool) -> Vec<Candidate> {
         let deleted = file.rows - file.live_rows;
         has_many_deleted_rows(file.rows, deleted) || (takes_all && deleted > 0)
     });
-    small.retain(|file| file.bytes < SMALL_FILE_BYTES && file.rows < MAX_ROWS_PER_RUN / 2);
+    small.retain(|file| file.bytes < SMALL_FILE_BYTES && file.rows < FULL_FILE_ROWS);
     small.sort_by_key(|file| file.bytes);
     if !takes_all {
         // A few tiny files are no reason to rewrite one that is far larger.

@@ -28,6 +28,8 @@ const WIDE_ROW_GROUP_BYTES: usize = 8 << 20;
 const FEW_ROWS: usize = 1 << 11;
 /// A file is built in memory, so it must be small enough for a Lambda function.
 pub const FULL_FILE_BYTES: usize = 32 << 20;
+/// So is its index.
+pub const FULL_FILE_ROWS: u64 = 1_000_000;
 
 /// A partition, and whether the rows are closed versions. Those go into files of their own, which
 /// in-order changes never read.
@@ -125,7 +127,9 @@ impl DataFiles {
             return Ok(Vec::new());
         }
         self.encode_waiting(later_rows).await?;
-        if self.open.values().map(FileWriter::len).sum::<usize>() < FULL_FILE_BYTES {
+        if self.open.values().map(FileWriter::len).sum::<usize>() < FULL_FILE_BYTES
+            && self.open.values().map(FileWriter::rows).sum::<u64>() < FULL_FILE_ROWS
+        {
             return Ok(Vec::new());
         }
         self.finish().await

@@ -20,7 +20,7 @@ use crate::error::Result;
 pub const MAX_SHARED_POSITIONS: u64 = 1 << 17;
 /// Beyond so many partitions, each keeps its share of that limit.
 const MAX_SHARING_PARTITIONS: u64 = 32;
-/// Bounds what one commit takes over from the delete files of other writers.
+/// Bounds what a commit takes over, in one partition, from the delete files of other writers.
 const MAX_MERGED_POSITIONS: u64 = 2 << 20;
 
 /// One partition, as a commit leaves it.

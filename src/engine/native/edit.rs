@@ -17,10 +17,10 @@ use super::deletes::Deletes;
 use super::files::run_concurrently;
 use super::manifests::{ManifestEntry, PartitionId};
 use super::reader::Projection;
-use super::sizes;
 use super::small_files::{self, Candidate};
 use super::snapshot::{self, FileChanges};
 use super::view::{RowAddress, SnapshotView};
+use crate::engine::sizes;
 use crate::error::Result;
 use crate::store::run_blocking;
 
@@ -84,7 +84,7 @@ impl Edit {
         if self.view.is_large_share(self.deleted.values().map(RoaringBitmap::len).sum()) {
             self.data_files.stop_indexing();
         }
-        for rows in sizes::slices(&rows, ROW_GROUP_BYTES) {
+        for rows in sizes::slices(rows, ROW_GROUP_BYTES) {
             let partitions = self.data_files.push(rows)?;
             self.touched.extend(partitions.iter().map(|values| PartitionId::new(spec, values)));
             let finished = self.data_files.flush_if_full().await;

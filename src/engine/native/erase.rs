@@ -152,8 +152,7 @@ pub async fn traces(
             }
         }
         // Any other index holds only what its data file does, and that has been searched.
-        let left = index::unused(table, &HashSet::default()).await?;
-        traces.other_files.extend(left.iter().map(ToString::to_string));
+        traces.unused_indexes = index::unused(table, &HashSet::default()).await?.len();
     }
     Ok(traces)
 }

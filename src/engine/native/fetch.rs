@@ -11,11 +11,11 @@ use itertools::Itertools;
 use super::files::run_concurrently;
 use super::index;
 use super::reader::{ParquetFile, Projection};
-use super::sizes::bytes_of;
 use super::view::{
     INDEXES_AT_ONCE, MAX_BYTES_AT_ONCE, RowAddress, SnapshotView, concurrency, read_wanted,
 };
 use crate::engine::Rows;
+use crate::engine::sizes::bytes_of;
 use crate::error::Result;
 
 /// A page is in memory several times while it is decoded.

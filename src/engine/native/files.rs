@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use tokio::sync::Mutex;
 
 use super::cache::Cache;
 use super::delete_files;
@@ -25,6 +26,8 @@ pub struct Files {
     pub store: Store,
     pub cache: Arc<Cache>,
     pub disk_cache: DiskCache,
+    /// Held while an index is built from a data file, since that takes much memory.
+    pub building_index: Arc<Mutex<()>>,
     pub writes_indexes: bool,
     /// Smaller data files have no index.
     pub min_indexed_bytes: u64,
@@ -44,6 +47,7 @@ impl Files {
             store,
             cache: Arc::default(),
             disk_cache: DiskCache::default(),
+            building_index: Arc::default(),
             writes_indexes: true,
             min_indexed_bytes: index::MIN_FILE_BYTES,
             max_shared_deletes: delete_files::MAX_SHARED_POSITIONS,

@@ -34,7 +34,6 @@ mod purge;
 mod read;
 mod reader;
 pub mod relocate;
-mod sizes;
 mod small_files;
 mod snapshot;
 mod sweep;

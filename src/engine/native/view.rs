@@ -1,7 +1,7 @@
 //! The files of one snapshot, and their rows that are not deleted.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::BooleanArray;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
@@ -42,6 +42,8 @@ pub struct SnapshotView {
     deletes_by_data_file: Vec<usize>,
     /// The size of the data files whose missing indexes may still be built.
     bytes_to_index: AtomicU64,
+    /// The rows of the data files that do not hold only closed versions.
+    open_rows: OnceLock<u64>,
 }
 
 /// A row's file, as an index into [`SnapshotView::data`], and its position in that file.
@@ -107,6 +109,7 @@ impl SnapshotView {
                 .sorted_by_cached_key(|at| deletes::only_data_file(&deletes[*at]))
                 .collect(),
             bytes_to_index: AtomicU64::new(0),
+            open_rows: OnceLock::new(),
             data,
             deletes,
         })
@@ -196,8 +199,11 @@ impl SnapshotView {
 
     /// Whether so many rows are so large a share of the table that indexes would not pay for them.
     pub fn is_large_share(&self, rows: u64) -> bool {
-        let open = self.data.iter().filter(|entry| !self.table.is_all_closed(&entry.file));
-        rows * MIN_ROWS_PER_INDEXED_CHANGE > open.map(|entry| entry.file.record_count()).sum()
+        let open_rows = self.open_rows.get_or_init(|| {
+            let open = self.data.iter().filter(|entry| !self.table.is_all_closed(&entry.file));
+            open.map(|entry| entry.file.record_count()).sum()
+        });
+        rows * MIN_ROWS_PER_INDEXED_CHANGE > *open_rows
     }
 
     /// Whether to build an index that a data file lacks. Only a merge does, and for a few files at a

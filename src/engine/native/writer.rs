@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
-use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, NestedFieldRef, Schema};
+use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, NestedFieldRef};
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -20,9 +20,9 @@ use uuid::Uuid;
 
 use super::bounds::{self, Scalar};
 use super::conform::{NameAliases, conform};
+use super::index;
 use super::table::LoadedTable;
-use super::{index, sizes};
-use crate::engine::sort;
+use crate::engine::{sizes, sort};
 use crate::error::{Error, Result};
 use crate::schema::change_table::is_change_table;
 use crate::schema::table::{END, POSITION, PREFIX, START};
@@ -54,7 +54,6 @@ pub struct FileLayout {
     leading_columns: usize,
     compression: Compression,
     table_id: Uuid,
-    schema: Arc<Schema>,
 }
 
 impl FileLayout {
@@ -74,7 +73,6 @@ impl FileLayout {
             },
             compression,
             table_id: table.metadata().uuid(),
-            schema: table.metadata().current_schema().clone(),
         })
     }
 
@@ -82,7 +80,7 @@ impl FileLayout {
         let key = self.key.iter().map(|column| self.fields[*column].clone()).collect();
         // Only a history reads whole rows, to close them.
         let is_history = self.fields.iter().any(|field| field.name == END);
-        index::Builder::new(self.table_id, key, is_history.then_some(&self.schema))
+        index::Builder::new(self.table_id, key, is_history.then_some(&self.fields))
     }
 
     fn properties(&self, row_count: usize) -> WriterProperties {
@@ -218,6 +216,10 @@ impl FileWriter {
         self.writer.bytes_written()
     }
 
+    pub fn rows(&self) -> u64 {
+        self.writer.flushed_row_groups().iter().map(|group| group.num_rows().unsigned_abs()).sum()
+    }
+
     pub fn add_row_group(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         // Growing by doubling would copy the file twice over.
         let bytes: usize = batches.iter().map(RecordBatch::get_array_memory_size).sum();
@@ -234,7 +236,7 @@ impl FileWriter {
                 self.origins.extend(origins.values());
             }
             let rows = self.layout.as_stored(&rows)?;
-            for rows in sizes::slices(&rows, MAX_WRITE_BYTES) {
+            for rows in sizes::slices(rows, MAX_WRITE_BYTES) {
                 self.writer.write(&rows)?;
                 self.indexes.iter_mut().try_for_each(|indexes| indexes.push(&rows))?;
             }

@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use self::run_file::RunFile;
 use super::rows::reshaped;
+use super::sizes::slices;
 use crate::error::Result;
 use crate::schema::{comparable_rows, sorted_by_key};
 use crate::store::run_blocking;
@@ -89,8 +90,9 @@ impl Sorter {
         }
         if self.held.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > self.run_bytes
         {
-            let run = self.sort_held()?;
-            self.runs.add(&self.schema, run)?;
+            // Rows that came sorted are still in the batches that they came in.
+            let run = self.sort_held()?.map_ok(|rows| slices(rows, 2 * BATCH_BYTES)).flatten_ok();
+            self.runs.add(&self.schema, Box::new(run))?;
         }
         Ok(())
     }
@@ -174,6 +176,14 @@ mod tests {
             let found = sorter.finish().unwrap().flat_map(|rows| later(rows.unwrap()));
             assert_eq!(found.collect_vec(), [None, Some(7), None]);
         }
+    }
+
+    #[test]
+    fn rows_that_come_sorted_are_merged_in_small_batches_too() {
+        let mut sorter = Sorter::new(vec![0], None).holding(1);
+        let numbers = Arc::new(Int64Array::from_iter_values(0..BATCH_BYTES as i64));
+        sorter.push(RecordBatch::try_from_iter([("n", numbers as _)]).unwrap()).unwrap();
+        assert_eq!(sorter.finish().unwrap().count(), 4);
     }
 
     #[test]

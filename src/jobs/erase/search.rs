@@ -44,6 +44,9 @@ pub async fn search(
         if traces.files > 0 {
             left.removable.push(format!("{name}: {} of its data files", traces.files));
         }
+        if traces.unused_indexes > 0 {
+            left.removable.push(format!("{name}: {} of its indexes", traces.unused_indexes));
+        }
         let past = context.engine.inspect(Inspect::Past(name)).await?.past;
         let cause = match past.tagged_snapshots {
             0 => "another engine may yet commit it; it is deleted once it is 24 hours old",

@@ -180,3 +180,18 @@ async fn a_shared_path_is_warned_of_once_and_only_if_no_target_met_it() {
     );
     assert_eq!(report.matched_no_target, 1);
 }
+
+#[tokio::test]
+async fn rows_that_were_projected_before_the_rules_tightened_are_refused() {
+    let lake = Lake::new();
+    lake.run(PLAIN, &[1], Delivery::Direct).await.1.unwrap();
+    let writer = lake.sink(PLAIN).await.open_writers().await.unwrap()[0].clone();
+    let (target, table) =
+        (writer.load().await.unwrap().target, writer.prepare(&[]).await.unwrap().table);
+    let rows = lake.engine.state().tables[writer.name()].batches[0].clone();
+    let apply = || writer.apply_projected((&target, &table), &rows, crate::change::Time::EPOCH);
+    apply().await.unwrap();
+    lake.run(PRIVATE, &[2], Delivery::Direct).await.1.unwrap();
+    assert!(apply().await.unwrap_err().to_string().contains("meanwhile"));
+    assert_eq!(lake.merged("d.t", "id"), ["1", "1", "2"]);
+}

@@ -47,9 +47,12 @@ impl Writer {
             table.column(&column.name).is_some_and(|now| now.kind.covers(&column.kind))
         });
         if !(has_same_rules && has_same_columns && table.format == planned.format) {
-            let cause =
-                format!("another run changed the columns or rules of {} meanwhile", self.name);
-            return Err(Error::failed(cause).with_hint("run the same backfill again"));
+            let cause = format!(
+                "another run erased a key of {}, or changed its columns or rules, meanwhile",
+                self.name
+            );
+            return Err(Error::failed(cause)
+                .with_hint("run the same backfill again; it writes what is still missing"));
         }
         let mut batch = reshaped(rows, &arrow_schema(&table.batch_columns()))?;
         for column in table.columns_with(MetadataRole::LoadedAt) {

@@ -33,8 +33,12 @@ pub struct Built {
 }
 
 impl Builder {
-    /// Makes a key index unless `key` is empty, and a row index if there is a schema for its rows.
-    pub fn new(table: Uuid, key: Vec<NestedFieldRef>, whole_rows: Option<&Schema>) -> Self {
+    /// Makes a key index unless `key` is empty, and a row index if it is given all fields.
+    pub fn new(
+        table: Uuid,
+        key: Vec<NestedFieldRef>,
+        whole_rows: Option<&[NestedFieldRef]>,
+    ) -> Self {
         let rows = whole_rows.and_then(Encoding::of).map(by_position::Builder::new);
         Self { table, digests: (!key.is_empty()).then(Vec::new), key, rows }
     }
@@ -57,13 +61,14 @@ impl Builder {
         }
     }
 
-    /// Reads these fields of all of a file's rows, the deleted ones too.
-    pub async fn read(
+    /// Reads these fields of all of a file's rows, the deleted ones too, and stores its indexes.
+    pub async fn build(
         mut self,
         table: &LoadedTable,
-        file: &ParquetFile,
+        (entry, file): (&DataFile, &ParquetFile),
         fields: &[NestedFieldRef],
-    ) -> Result<Built> {
+    ) -> Result<()> {
+        let _turn = table.files.building_index.lock().await;
         let schema = Schema::builder().with_fields(fields.to_vec()).build()?;
         let projection = Projection {
             fields: fields.iter().cloned().map(Some).collect_vec(),
@@ -74,7 +79,7 @@ impl Builder {
         while let Some(chunk) = chunks.try_next().await? {
             self = run_blocking(move || self.push(&chunk.rows).map(|()| self)).await?;
         }
-        run_blocking(move || Ok(self.finish())).await
+        run_blocking(move || Ok(self.finish())).await?.store(table, entry).await
     }
 }
 

@@ -13,7 +13,6 @@ use crate::engine::native::bounds::Scalar;
 /// The start of a SHA-256. A lookup among a billion rows finds another key's row less than once in
 /// 10^19 times, so the keys themselves are not read.
 pub type Digest = [u8; 12];
-type Entry = [u8; ENTRY_BYTES];
 
 pub const ENTRY_BYTES: usize = 16;
 const ROWS_PER_PAGE: u64 = 64;
@@ -62,17 +61,21 @@ pub fn pages(digests: &[Digest]) -> Pages {
     let mut total = 0;
     ends.iter_mut().for_each(|count| (*count, total) = (total, total + *count));
 
-    let mut entries = vec![Entry::default(); digests.len()];
+    let mut by_page = vec![0; digests.len()];
     for (position, digest) in (0u32..).zip(digests) {
         let end = &mut ends[page(digest)];
-        let (head, tail) = entries[*end].split_at_mut(digest.len());
-        head.copy_from_slice(digest);
-        tail.copy_from_slice(&position.to_le_bytes());
+        by_page[*end] = position;
         *end += 1;
     }
-    let (mut pages, mut start) = (Pages::default(), 0);
+    let mut pages = Pages::with_room(ends.len(), digests.len() * ENTRY_BYTES);
+    let (mut content, mut start) = (Vec::new(), 0);
     for end in ends {
-        pages.push(entries[start..end].as_flattened());
+        content.clear();
+        for position in &by_page[start..end] {
+            content.extend(digests[*position as usize]);
+            content.extend(position.to_le_bytes());
+        }
+        pages.push(&content);
         start = end;
     }
     pages
@@ -89,7 +92,9 @@ pub fn positions<'a>(page: &'a [u8], digest: &'a Digest) -> impl Iterator<Item =
 mod tests {
     use std::sync::Arc;
 
-    use arrow_array::{Float64Array, Int32Array, Int64Array, StringArray};
+    use arrow_array::{
+        BinaryArray, Float64Array, Int32Array, Int64Array, LargeBinaryArray, StringArray,
+    };
     use itertools::Itertools;
 
     use super::*;
@@ -105,6 +110,9 @@ mod tests {
         let of = |values: ArrayRef| digests(Uuid::nil(), &[&values]);
         let narrow = of(Arc::new(Int32Array::from(vec![-7]))).unwrap();
         assert_eq!(of(Arc::new(Int64Array::from(vec![-7]))), Some(narrow));
+        // The first is a batch's type, and the second a data file's.
+        let binary = of(Arc::new(BinaryArray::from_vec(vec![b"key"]))).unwrap();
+        assert_eq!(of(Arc::new(LargeBinaryArray::from_vec(vec![b"key"]))), Some(binary));
         assert_eq!(of(Arc::new(Float64Array::from(vec![1.5]))), None);
     }
 }

@@ -1,13 +1,13 @@
 //! The row index of a data file, which gives a whole row by its position. No I/O.
 //!
 //! Parquet would need a page of every column for that. A page here has 16 whole rows in Arrow's row
-//! format, compressed with Snappy, after a hash of the schema that they were written in.
+//! format, compressed with Snappy, after a hash of the fields that they were written in.
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
-use iceberg::spec::{Schema, TableMetadata};
+use iceberg::spec::{NestedFieldRef, Schema, TableMetadata};
 use itertools::Itertools;
 use twox_hash::XxHash64;
 
@@ -32,24 +32,32 @@ pub struct Encoding {
     converter: RowConverter,
 }
 
-fn hash(schema: &Schema) -> Option<[u8; 8]> {
-    Some(XxHash64::oneshot(0, &serde_json::to_vec(schema.as_struct()).ok()?).to_le_bytes())
+/// For each field, a hash of its id and type and of those before it. So new columns, names and
+/// comments leave an index usable.
+fn hashes(fields: &[NestedFieldRef]) -> impl Iterator<Item = [u8; 8]> {
+    fields.iter().scan(0, |hash, field| {
+        *hash = XxHash64::oneshot(*hash, &serde_json::to_vec(&(field.id, &field.field_type)).ok()?);
+        Some(hash.to_le_bytes())
+    })
 }
 
 impl Encoding {
-    /// `None` if it has a map, which the row format lacks.
-    pub fn of(schema: &Schema) -> Option<Self> {
-        let arrow = iceberg::arrow::schema_to_arrow_schema(schema).ok()?;
-        let fields = arrow.fields().iter().map(|field| SortField::new(field.data_type().clone()));
-        let converter = RowConverter::new(fields.collect()).ok()?;
-        Some(Self { hash: hash(schema)?, schema: arrow.into(), converter })
+    /// `None` if there is a map, which the row format lacks.
+    pub fn of(fields: &[NestedFieldRef]) -> Option<Self> {
+        let schema = Schema::builder().with_fields(fields.to_vec()).build().ok()?;
+        let arrow = iceberg::arrow::schema_to_arrow_schema(&schema).ok()?;
+        let kinds = arrow.fields().iter().map(|field| SortField::new(field.data_type().clone()));
+        let converter = RowConverter::new(kinds.collect()).ok()?;
+        Some(Self { hash: hashes(fields).last()?, schema: arrow.into(), converter })
     }
 
-    /// `None` if the page is empty, or the table no longer lists its schema.
+    /// `None` if the page is empty, or none of the table's schemas starts with its fields.
     pub fn of_page(page: &[u8], table: &TableMetadata) -> Option<Self> {
         let wanted = page.first_chunk().copied()?;
-        let mut schemas = table.schemas_iter().sorted_by_key(|it| -it.schema_id());
-        Self::of(schemas.find(|schema| hash(schema) == Some(wanted))?)
+        table.schemas_iter().sorted_by_key(|it| -it.schema_id()).find_map(|schema| {
+            let fields = schema.as_struct().fields();
+            Self::of(&fields[..=hashes(fields).position(|hash| hash == wanted)?])
+        })
     }
 
     /// The rows at these sorted positions, from the pages that hold them. `None` if one is empty.

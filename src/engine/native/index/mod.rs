@@ -34,7 +34,7 @@ impl Kind {
     fn is_for(self, table: &LoadedTable, file: &DataFile) -> bool {
         // An index is built in memory, so another engine's very large file gets none.
         let (least_bytes, is_too_large) = match self {
-            Self::ByKey => (table.files.min_indexed_bytes, file.record_count() > 4 << 20),
+            Self::ByKey => (table.files.min_indexed_bytes, file.record_count() > 2 << 20),
             Self::ByPosition => {
                 (4 * table.files.min_indexed_bytes, file.file_size_in_bytes() > 96 << 20)
             }

@@ -41,6 +41,12 @@ pub struct Pages {
 }
 
 impl Pages {
+    /// Growing by doubling would hold the content twice.
+    pub fn with_room(pages: usize, content_bytes: usize) -> Self {
+        let bytes = content_bytes + (pages + 1) * (size_of::<u64>() + OFFSET_BYTES);
+        Self { content: Vec::with_capacity(bytes), ends: Vec::with_capacity(pages) }
+    }
+
     pub fn push(&mut self, content: &[u8]) {
         self.content.extend([0; 8]);
         self.content.extend(content);

@@ -59,7 +59,7 @@ impl<'a> KeySearch<'a> {
             if self.view.may_index(file) {
                 let builder = Builder::new(table.metadata().uuid(), self.fields.clone(), None);
                 let parquet = self.view.parquet(file).await?;
-                builder.read(table, &parquet, &self.fields).await?.store(table, data).await?;
+                builder.build(table, (data, &parquet), &self.fields).await?;
             }
             return Ok(None);
         };
@@ -102,12 +102,12 @@ pub async fn rows_at(
         }
         None => {}
     }
-    if Encoding::of(current).is_some() && view.may_index(file) {
+    if Encoding::of(table.fields()).is_some() && view.may_index(file) {
         let parquet = view.parquet(file).await?;
         // An index without a dropped column would be wrong if the table's schema were rolled back.
         if parquet.field_ids().all(|id| id.and_then(|id| current.field_by_id(id)).is_some()) {
-            let builder = Builder::new(table.metadata().uuid(), Vec::new(), Some(current));
-            builder.read(table, &parquet, table.fields()).await?.store(table, data).await?;
+            let builder = Builder::new(table.metadata().uuid(), Vec::new(), Some(table.fields()));
+            builder.build(table, (data, &parquet), table.fields()).await?;
         }
     }
     Ok(None)

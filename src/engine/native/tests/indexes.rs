@@ -146,6 +146,9 @@ async fn a_version_from_before_a_new_column_is_closed_from_its_index() {
         .await;
     let columns = history.engine.load(&name).await.unwrap().unwrap();
     history.table = Table::recognize(&name, columns).unwrap().unwrap();
+    // The earlier schema goes with the last snapshot that has it.
+    history.merge(&[(ROWS, 101, Some("new"))]).await;
+    history.vacuum(Duration::ZERO).await;
     let _ = history.merge_without_data(&[(0, 101, Some("later"))]).await.unwrap();
     let all = Selection { versions: Versions::All, limit: Some(2), ..Selection::default() };
     let expected = [format!("{} null", before[0]), "later null".to_owned()];

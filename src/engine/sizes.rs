@@ -39,12 +39,12 @@ fn bytes_of_values(values: &dyn Array, rows: Range<usize>) -> usize {
 
 /// Cuts the batch into slices of at most `max_bytes`, or of one row. Their lengths are powers of
 /// two, so that they end where Parquet pages would.
-pub fn slices(batch: &RecordBatch, max_bytes: usize) -> impl Iterator<Item = RecordBatch> {
+pub fn slices(batch: RecordBatch, max_bytes: usize) -> impl Iterator<Item = RecordBatch> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let left = Some(batch.num_rows() - start).filter(|left| *left > 0)?;
         let mut count = left;
-        while count > 1 && bytes_of(batch, start..start + count) > max_bytes {
+        while count > 1 && bytes_of(&batch, start..start + count) > max_bytes {
             count = count.next_power_of_two() / 2;
         }
         start += count;
