@@ -1,4 +1,4 @@
-"""What 100 changes cost, as the table grows."""
+"""What 100 changes cost, after many commits and on Athena."""
 
 from pathlib import Path
 from statistics import median
@@ -27,16 +27,6 @@ def milliseconds(seconds: float) -> str:
 
 
 def native(folder: Path) -> None:
-    for mode in ("upsert", "scd2"):
-        times = []
-        for rows in (100_000, 1_000_000):
-            work = Workload(rows)
-            lake = loaded(folder, work, mode, on_s3=False)
-            times.append(median(batch(folder, lake, work).seconds for _ in range(9)))
-            lake.check(work.mirror() if mode == "upsert" else work.versions())
-        small, large = map(milliseconds, times)
-        show(f"native {mode}, 1,000,000 rows", large, f"100,000 rows {small}", times[1] / times[0])
-
     work = Workload(100_000)
     lake = loaded(folder, work, "upsert", on_s3=False)
     times = [batch(folder, lake, work).seconds for _ in range(1_005)]

@@ -209,7 +209,8 @@ impl Rewrite {
         let view = self.base.clone();
         let all_columns = Projection::new(&view.table, &view.table.columns()?);
         let mut data_files = DataFiles::new(&view.table, Purpose::Compaction.compression())?;
-        let key = view.table.key()?;
+        // Sorting serves the indexes, and takes memory that the athena engine's function may lack.
+        let key = if view.table.files.writes_indexes { view.table.key()? } else { Vec::new() };
         for group in groups {
             // Closed versions stay in the order of their times, by which they are searched.
             let is_closed = group.iter().all(|it| view.table.is_all_closed(&view.data[*it].file));

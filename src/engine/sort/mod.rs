@@ -19,8 +19,11 @@ use crate::store::run_blocking;
 
 /// What a sorter holds in memory before it writes a run to disk.
 const RUN_BYTES: usize = 64 << 20;
-/// Each run has one batch of about this size in memory while runs are merged.
-const BATCH_BYTES: usize = 256 << 10;
+/// Each run has one batch in memory while runs are merged.
+const BATCHES_PER_RUN: usize = 256;
+const MIN_BATCH_BYTES: usize = 16 << 10;
+/// Of the batches that [`sorted`] makes.
+const BATCH_BYTES: usize = RUN_BYTES / BATCHES_PER_RUN;
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -90,11 +93,15 @@ impl Sorter {
         }
         if self.held.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() > self.run_bytes
         {
-            // Rows that came sorted are still in the batches that they came in.
-            let run = self.sort_held()?.map_ok(|rows| slices(rows, 2 * BATCH_BYTES)).flatten_ok();
-            self.runs.add(&self.schema, Box::new(run))?;
+            self.spill()?;
         }
         Ok(())
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let batch_bytes = (self.run_bytes / BATCHES_PER_RUN).max(MIN_BATCH_BYTES);
+        let run = self.sort_held()?.map_ok(move |rows| slices(rows, batch_bytes)).flatten_ok();
+        self.runs.add(&self.schema, Box::new(run))
     }
 
     pub async fn pushed(mut self, rows: RecordBatch) -> Result<Self> {
@@ -108,13 +115,11 @@ impl Sorter {
 
     /// May give more rows than the limit.
     pub fn finish(mut self) -> Result<Batches> {
-        let last = self.sort_held()?;
         if self.runs.bytes() == 0 {
-            return Ok(last);
+            return self.sort_held();
         }
-        let mut runs = self.runs.read()?;
-        runs.push(last);
-        merge::merged(runs, self.by, self.schema)
+        self.spill()?;
+        merge::merged(self.runs.read()?, self.by, self.schema)
     }
 
     /// As [`Sorter::finish`].
@@ -181,9 +186,9 @@ mod tests {
     #[test]
     fn rows_that_come_sorted_are_merged_in_small_batches_too() {
         let mut sorter = Sorter::new(vec![0], None).holding(1);
-        let numbers = Arc::new(Int64Array::from_iter_values(0..BATCH_BYTES as i64));
+        let numbers = Arc::new(Int64Array::from_iter_values(0..MIN_BATCH_BYTES as i64));
         sorter.push(RecordBatch::try_from_iter([("n", numbers as _)]).unwrap()).unwrap();
-        assert_eq!(sorter.finish().unwrap().count(), 4);
+        assert_eq!(sorter.finish().unwrap().count(), 8);
     }
 
     #[test]
