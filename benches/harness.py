@@ -58,7 +58,8 @@ def environment() -> dict[str, str]:
 
 
 def duckdb_connection() -> Any:
-    return duckdb.connect(config={"autoinstall_known_extensions": False})
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    return database.execute("SET enable_progress_bar = false")
 
 
 def free_port() -> int:

@@ -60,7 +60,7 @@ def native(folder: Path, rows: int = ROWS, commits: int = COMMITS) -> None:
         states[COMPACTED] = frozen(lake, "compacted")
 
         runs = defaultdict[str, dict[str, list[Usage]]](lambda: defaultdict(list))
-        with trino.serving(folder, s3) as reader:
+        with trino.serving(folder, s3, lake.table) as reader:
             for turn in range(WARM_UPS + ROUNDS):
                 for state, (table, _) in states.items():
                     for query, (sql, expected) in queries(source, table, turn).items():

@@ -48,16 +48,17 @@ class Trino:
                 }
             request = urllib.request.Request(page["nextUri"], headers=headers)
 
-    def is_ready(self) -> bool:
+    def can_read(self, table: str) -> bool:
         try:
-            self.query("SELECT count(*) FROM information_schema.schemata")
+            self.query(f"SELECT * FROM {table} LIMIT 1")
         except (OSError, QueryError):
             return False
         return True
 
 
 @contextmanager
-def serving(folder: Path, s3: Minio) -> Iterator[Trino]:
+def serving(folder: Path, s3: Minio, table: str) -> Iterator[Trino]:
+    """Waits until it reads the table, since it takes queries before it has a node for them."""
     port, glue = free_port(), os.environ["AWS_ENDPOINT_URL"]
     settings = {
         "hive.s3.endpoint": s3.endpoint,
@@ -72,7 +73,7 @@ def serving(folder: Path, s3: Minio) -> Iterator[Trino]:
         process = subprocess.Popen(command, cwd=home, stdout=log, stderr=log)
         try:
             trino = Trino(process, port)
-            await_server(process, trino.is_ready)
+            await_server(process, lambda: trino.can_read(table))
             yield trino
         finally:
             process.kill()
