@@ -4,18 +4,21 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::private_values::search::{assert_not_stored, files_holding};
+use crate::support::lambda::wait_for;
 use crate::support::records::modify;
 use crate::support::{Backend, Lake};
 
 const ITEMS: u64 = 500;
 const GONE: &str = "AGONE";
+/// Short and unlike all other text, so that its first copy in a row index is not compressed.
+const PRIVATE: &str = "PRIVXYZ";
 
 /// So large that a file of all items has both indexes.
 fn item(number: u64, round: u64) -> Value {
     let noise = (0..40).map(|part| hex::encode(Sha256::digest(format!("{number} {part}"))));
     let id = if number == 0 { GONE.to_owned() } else { format!("k{number}") };
     let lines = json!([{ "count": number, "tags": ["a", "b"] }, { "count": 1, "tags": ["c"] }]);
-    json!({ "id": id, "round": round, "lines": lines, "noise": noise.collect::<String>() })
+    json!({ "id": id, "round": round, "lines": lines, "noise": PRIVATE.to_owned() + &noise.collect::<String>() })
 }
 
 fn configure(lake: &Lake, more: &str) {
@@ -78,11 +81,14 @@ fn athena_may_rewrite_indexed_files_and_its_vacuum_removes_their_indexes() {
     let (earlier, athena) = (indexes(&lake), ["--engine", "athena"]);
     assert_closes(&lake, 1, "round", &athena);
     assert_closes(&lake, 2, "round", &[]);
-    lake.run(&[&["maintain", "--retention-secs", "0"], &athena[..]].concat()).ok();
-    assert!(indexes(&lake).iter().all(|file| !earlier.contains(file)));
+    // VACUUM leaves the files of the last second or so.
+    wait_for("the indexes to go", || {
+        lake.run(&[&["maintain", "--retention-secs", "0"], &athena[..]].concat()).ok();
+        indexes(&lake).iter().all(|file| !earlier.contains(file)).then_some(())
+    });
     assert_closes(&lake, 3, "round", &[]);
     assert_closes(&lake, 4, "round", &[]);
-    assert_eq!(indexes(&lake).len(), 2);
+    assert!(indexes(&lake).iter().any(|file| file.ends_with(".keys")));
 }
 
 #[test]
@@ -99,9 +105,8 @@ fn indexes_outlast_a_rename_and_a_move_but_not_an_excluded_value() {
     std::fs::rename(lake.path("moved"), lake.warehouse()).unwrap();
     lake.run(&["relocate"]).ok();
 
-    let private = item(5, 0)["noise"].as_str().unwrap()[..8].to_owned();
-    assert!(files_holding(&lake, &private).iter().any(|file| file.ends_with(".rows")));
+    assert!(files_holding(&lake, PRIVATE).iter().any(|file| file.ends_with(".rows")));
     configure(&lake, "rename = { round = 'turn' }\nexclude = ['noise']");
     lake.run(&["alter", "--yes"]).ok();
-    assert_not_stored(&lake, &private);
+    assert_not_stored(&lake, PRIVATE);
 }

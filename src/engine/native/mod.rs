@@ -113,6 +113,17 @@ impl Native {
         Ok(now.is_none_or(|now| now.metadata_uri != entry.metadata_uri))
     }
 
+    async fn try_change(&self, stored: &LoadedTable, write: Write<'_>) -> Result<Written> {
+        let outcome = self.change(stored, write).await;
+        let outcome = self.conflict_if_changed(&stored.name, &stored.entry, outcome).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
+            && let Err(error) = self.remove_overtaken_files(stored).await
+        {
+            tracing::warn!(%error, "the files of a failed commit are left for vacuum");
+        }
+        outcome
+    }
+
     /// Applies a write to a table that exists.
     async fn change(&self, stored: &LoadedTable, write: Write<'_>) -> Result<Written> {
         let mut written = Written::default();
@@ -203,8 +214,7 @@ impl Engine for Native {
             Write::MergeCopy { .. } => return Err(needs_athena()),
             _ => {
                 if let Some(stored) = self.load_unless_companion(name).await? {
-                    let outcome = self.change(&stored, write).await;
-                    return self.conflict_if_changed(name, &stored.entry, outcome).await;
+                    return self.try_change(&stored, write).await;
                 }
             }
         }

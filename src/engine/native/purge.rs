@@ -79,6 +79,31 @@ impl Native {
         table.files.store.delete(&lists).await?;
         Ok(Written { more_runs_needed: !undecided.is_empty(), ..Written::default() })
     }
+
+    /// Deletes the files of a commit on `base` that an erasure has made fail. They may hold what it
+    /// erased, and be newer than its search.
+    pub(super) async fn remove_overtaken_files(&self, base: &LoadedTable) -> Result<()> {
+        let table = self.require(&base.name).await?;
+        // An erasure starts by renaming the revision's column, and ends with a purge.
+        let is_erased = count(&table) != count(base) || table.columns()? != base.columns()?;
+        let version = base.version().saturating_add(1);
+        if !is_erased
+            || table.metadata().uuid() != base.metadata().uuid()
+            || table.version() < version
+        {
+            return Ok(());
+        }
+        let (folder, needed) = (Folder::list(&table).await?, vacuum::needed(&table).await?);
+        let lost = folder.objects.iter().filter(|object| {
+            let name = object.location.name();
+            name.contains(&folder.marker)
+                && version_in(name) == Some(version)
+                && !needed.contains(name)
+                && !is_released_list(&folder, object)
+        });
+        table.files.store.delete(&lost.map(|it| it.location.clone()).collect_vec()).await?;
+        index::remove_unused(&table, &HashSet::default()).await
+    }
 }
 
 /// A table that has no past any more, but still has its files.

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::json;
 
 use super::{GONE, all_rows, assert_gone, broken, changes, erase, item};
+use crate::private_values::search::files_holding;
 use crate::support::records::insert;
 use crate::support::{Backend, Lake};
 
@@ -59,7 +60,7 @@ fn a_running_writer_loses_nothing_else_and_brings_nothing_back(backend: Backend)
     let (lake, is_done) = (Lake::new(backend), AtomicBool::new(false));
     lake.configure("keep_log = true");
     lake.replay(&changes(GONE), &[]).ok();
-    let written = std::thread::scope(|scope| {
+    let (written, run) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             let (mut at, started) = (10, Instant::now());
             while !is_done.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(200) {
@@ -70,12 +71,33 @@ fn a_running_writer_loses_nothing_else_and_brings_nothing_back(backend: Backend)
             at - 10
         });
         std::thread::sleep(Duration::from_millis(300));
-        erase(&lake, &[GONE]);
+        let run = lake.run(&["erase", "--yes", "--json", GONE]);
         is_done.store(true, Ordering::Relaxed);
-        writer.join().unwrap()
+        (writer.join().unwrap(), run)
     });
-    assert_gone(&lake);
+    if matches!(backend, Backend::Athena) {
+        assert_only_a_failed_merge_is_left(&lake);
+    } else {
+        run.ok();
+        // As the docs advise, since a failed write may have stored a file after the search.
+        if matches!(backend, Backend::NativeS3) {
+            erase(&lake, &[GONE]);
+        }
+        assert_gone(&lake);
+    }
     assert_eq!(all_rows(&lake).len() as u64, written + 1);
+}
+
+/// A MERGE that the erasure made fail leaves its data file and that file's manifest behind.
+fn assert_only_a_failed_merge_is_left(lake: &Lake) {
+    let run = lake.run(&["erase", "--yes", "--json", GONE]);
+    let left: Vec<String> = serde_json::from_value(run.json()["left"].clone()).unwrap();
+    assert!(left.iter().all(|it| it.contains("another engine may yet commit it")), "{run:?}");
+    run.exits(i32::from(!left.is_empty()));
+    let (manifests, others): (Vec<_>, Vec<_>) =
+        files_holding(lake, GONE).into_iter().partition(|file| file.ends_with("-m0.avro"));
+    assert!(manifests.len() <= left.len(), "{manifests:?}");
+    assert!(others.iter().all(|file| left.iter().any(|it| it.contains(file))), "{others:?}");
 }
 
 mod in_athena {

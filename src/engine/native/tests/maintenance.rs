@@ -118,3 +118,22 @@ async fn a_table_that_took_anothers_folder_never_removes_the_others_files() {
     renamed.write(Write::Drop { name: &renamed.table.name }).await;
     assert_eq!((renamed.files("data"), renamed.files("metadata")), (vec![], vec![]));
 }
+
+#[tokio::test]
+async fn a_commit_that_a_purge_overtook_leaves_no_data_file_or_manifest() {
+    let mirror = Fixture::new(Mode::Upsert, &[]).await;
+    mirror.merge(&[(1, 1, Some("a"))]).await;
+    let stale = mirror.engine.require(&mirror.table.name).await.unwrap();
+    mirror.write(Write::Purge { name: &mirror.table.name }).await;
+    let files = || {
+        let all = [mirror.files("data"), mirror.files("metadata")].concat().into_iter();
+        all.filter(|name| !name.ends_with(".metadata.json")).sorted().collect_vec()
+    };
+    let (before, batch) =
+        (files(), batch(&mirror.table.batch_columns(), &[(1, 2, Some("b"))], cell));
+    let merge = Write::Merge { table: &mirror.table, batch: &batch };
+    mirror.engine.change(&stale, merge).await.unwrap_err();
+    assert!(files().len() > before.len());
+    mirror.engine.try_change(&stale, merge).await.unwrap_err();
+    assert_eq!((files(), mirror.values().await), (before, vec!["a".to_owned()]));
+}
